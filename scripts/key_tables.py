@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from hostler.config.notify import NotifyConfig
 from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmConfig
@@ -35,6 +36,7 @@ _CORE: dict[str, list[type[Settings]]] = {
     "forge": [ForgeConfig],
     "provider": [ProviderConfig],
     "cache": [CacheConfig],
+    "notify": [NotifyConfig],
     "pool": [PoolConfig, MachineProfileConfig],
     "machine": [MachineProfileConfig],
     "shapes": [ShapesConfig],

@@ -22,7 +22,7 @@ def test_the_key_tables_are_what_the_models_say():
 def test_every_table_of_keys_is_in_the_manual():
     manual = "".join(page.read_text() for page in key_tables.DOCS.rglob("*.md"))
     names = {"server", "token", "forge", "provider", "pool", "machine"}
-    names |= {"cache", "shapes", "warm", "schedule", "team"}
+    names |= {"cache", "shapes", "warm", "schedule", "team", "notify"}
     for point in distribution("hostler").entry_points:
         if noun := re.fullmatch(r"hostler\.(forge|provider)s", point.group):
             names |= {f"{noun[1]}.{point.name}", f"{noun[1]}.{point.name}.pool"}

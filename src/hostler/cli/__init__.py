@@ -23,6 +23,8 @@ COMMANDS = {
     "init": "Write a config from a few answers.",
     "import": "Turn another autoscaler's settings into a config.",
     "check": "Report every problem in the config.",
+    "reload": "Have the running hostler read its config again.",
+    "notify": "Send a test message to chat, mail or a webhook.",
     "status": "Show pools, machines and problems.",
     "why": "Explain a job, lease, machine or pool.",
     "dashboard": "Open the dashboard, signed in.",

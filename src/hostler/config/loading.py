@@ -1,10 +1,12 @@
 """Turns a config's tables into models, going on past each error to find the rest."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hostler.config.notify import NotifyConfig
 from hostler.config.adapter_checks import check_adapters
 from hostler.config.cache_wiring import with_caches
 from hostler.config.caches import CacheConfig
@@ -15,7 +17,7 @@ from hostler.config.host_addresses import with_host_addresses
 from hostler.config.models import Config, PoolConfig, SourceConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
-from hostler.config.reading import TOO_DEEP, read_toml, too_deep
+from hostler.config.reading import TOO_DEEP, parse_toml, read_text, read_toml, too_deep
 from hostler.config.server import ServerConfig
 from hostler.config.teams import TeamConfig
 from hostler.config.validation import plain, validate
@@ -27,8 +29,13 @@ from hostler.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 
-SECTIONS = ("server", "forges", "providers", "caches", "pools", "teams")
+SECTIONS = ("server", "forges", "providers", "caches", "pools", "teams", "notify")
 MAX_TABLES = 1000  # in each section
+
+_SERVER_TABLE = re.compile(r"^[ \t]*(\[server\].*(\n(?![ \t]*\[).*)*|server *=.*)", re.MULTILINE)
+_TO_REACH_HOSTLER = (
+    "listen", "api_listen", "tls_cert", "plain_http", "state", "state_key", "data_dir", "token",
+)  # fmt: skip
 
 
 def load(path: Path) -> Config:
@@ -50,7 +57,16 @@ def parse(data: Mapping[str, Any], base_dir: Path, source: str = "config") -> Co
     check_exposure(config, problems)
     check_adapters(config, problems)
     problems.raise_errors()
-    return replace(config, warnings=tuple(problems.warnings))
+    return replace(config, warnings=tuple(problems.warnings), variables=tuple(_variables(data)))
+
+
+def _variables(value: object) -> Iterator[str]:
+    """Yield the names of the variables that `env:` secrets come from."""
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _variables(item)
+    elif isinstance(value, str) and value.strip().lower().startswith("env:"):
+        yield value.partition(":")[2].strip()
 
 
 def load_server(path: Path) -> Config:
@@ -58,7 +74,26 @@ def load_server(path: Path) -> Config:
 
     It needs no forge's or provider's secret, and works while the rest of the file is being edited.
     """
-    table, problems = read_toml(path).get("server", {}), Problems(str(path))
+    return _server_alone(read_toml(path).get("server", {}), path)
+
+
+def salvage_server(path: Path) -> Config:
+    """Load the keys of [server] that lead to a running hostler, from a file that is broken.
+
+    That hostler goes on with its old config, and `status` and `reload` must still reach it.
+    """
+    found = _SERVER_TABLE.search(read_text(path))
+    table = parse_toml(found[0] if found else "", str(path)).get("server")
+    keys = table.items() if isinstance(table, dict) else ()
+    needed = {key: value for key, value in keys if key in _TO_REACH_HOSTLER}
+    try:
+        return _server_alone(needed, path)
+    except ConfigError:  # as with a token that only the service's environment has
+        return _server_alone({key: needed[key] for key in needed.keys() - {"token"}}, path)
+
+
+def _server_alone(table: object, path: Path) -> Config:
+    problems = Problems(str(path))
     if too_deep(table):
         raise ConfigError(f"{path}: {TOO_DEEP}")
     if isinstance(table, dict):
@@ -105,11 +140,7 @@ class _Loader:
         server = self._validate(ServerConfig, self.data.get("server", {}), "server")
         forges = self._adapters(Kinds("forge", Forge), ForgeConfig)
         providers = self._adapters(Kinds("provider", Provider), ProviderConfig)
-        caches = {
-            name: cache
-            for name, table in self._section("caches").items()
-            if (cache := self._validate(CacheConfig, table, "caches", name))
-        }
+        caches, notify = self._models(CacheConfig, "caches"), self._models(NotifyConfig, "notify")
         pools = {name: self._pool(name, table) for name, table in self._section("pools").items()}
         if not pools and self.problems.was_read(("pools",)):
             self.problems.error(("pools",), "there is none; add a [pools.NAME] table")
@@ -125,6 +156,7 @@ class _Loader:
             base_dir=self.base_dir,
             caches=caches,
             teams=self.teams(),
+            notify=notify,
         )
 
     def teams(self) -> dict[str, tuple[str, ...]]:
@@ -168,6 +200,11 @@ class _Loader:
             if valid := self._validate(model, table, section, name):
                 models[name] = valid
         return models
+
+    def _models(self, model: type[S], section: str) -> dict[str, S]:
+        tables = self._section(section).items()
+        read = {name: self._validate(model, table, section, name) for name, table in tables}
+        return {name: valid for name, valid in read.items() if valid}
 
     def _pool(self, name: str, table: Any) -> PoolConfig | None:
         if not (pool := self._validate(PoolConfig, table, "pools", name)):

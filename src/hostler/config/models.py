@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from hostler.config.notify import NotifyConfig
 from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.server import ServerConfig
@@ -270,6 +271,8 @@ class Config:
     # The pairs of a pool and a forge whose runners are given that cache.
     cache_users: frozenset[tuple[str, str]] = frozenset()
     teams: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's patterns
+    notify: Mapping[str, NotifyConfig] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()  # of the environment, from which its secrets were read
 
     def callback_url(self, provider: str) -> str | None:
         """Return the URL at which this provider's machines reach hostler, or None if agentless."""
@@ -283,7 +286,8 @@ class Config:
 
     def secrets(self) -> tuple[str, ...]:
         """Return every secret value, longest first, so redacting one leaves no part of another."""
-        found = set(_secrets([self.server, self.forges, self.providers, self.pools, self.caches]))
+        tables = self.server, self.forges, self.providers, self.pools, self.caches, self.notify
+        found = set(_secrets(tables))
         found.update(secret for pool in self.pools.values() for secret in pool.network.secrets)
         found.update(locations.passwords(self.server.state))
         return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
+from hostler.config.notify import NotifyConfig
 from hostler import settings
 from hostler.config import shapes
 from hostler.config.caches import CacheConfig
@@ -116,7 +117,7 @@ def _tables(each: Json) -> Json:
 
 def config_schema() -> Json:
     ports = {"forge": _adapters("forge", Forge), "provider": _adapters("provider", Provider)}
-    models: list[type[settings.Settings]] = [ServerConfig, CacheConfig, PoolConfig]
+    models: list[type[settings.Settings]] = [ServerConfig, CacheConfig, NotifyConfig, PoolConfig]
     models.append(TeamConfig)
     for adapter in (a for adapters in ports.values() for a in adapters.values() if a):
         models += [adapter.Config, adapter.PoolOptions]
@@ -128,6 +129,7 @@ def config_schema() -> Json:
     ref = {model: schema for (model, _), schema in made.items()}
     tables = {model: shared["$defs"][to["$ref"].removeprefix(_DEFS)] for model, to in ref.items()}
     sections = {"server": ref[ServerConfig], "pools": _tables(ref[PoolConfig])}
+    sections["notify"] = _tables(ref[NotifyConfig])
     sections["caches"] = _tables(ref[CacheConfig])
     sections["teams"] = _tables(ref[TeamConfig])
     for noun, adapters in ports.items():

@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from hostler.runtime.notify.notifier import Notifier
+from hostler.runtime.problems import RuntimeProblems
 from hostler.baking.baker import Baker
 from hostler.baking.records import Records
 from hostler.config import Config, Setup, assemble
@@ -115,6 +117,10 @@ class Runtime:
         self._supervisor = AdapterSupervisor(
             self._control_loop, self._executor, self.logger, self._unreadable
         )
+        self.problems = RuntimeProblems(self.baker.problems, self.caches.problems)
+        self._notifier = Notifier(
+            lambda: self.setup.config, self._standing, self.problems, store.history, self.logger
+        )
         self.broken = asyncio.Event()  # set on a bug or when deposed; `running` then raises
 
     @classmethod
@@ -142,6 +148,7 @@ class Runtime:
                 runtime._supervisor.close_unused, runtime.setup.providers.values()
             )
             await runtime._image_records.load()
+            await runtime._notifier.load()
             runtime.core.check_sites(await runtime._locator.located(runtime.setup))
             yield runtime
 
@@ -152,7 +159,7 @@ class Runtime:
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
         duties = (self._prune(), self._keep_reserve(), self.baker.run(), self._catalogs.run())
-        chores = [asyncio.create_task(duty) for duty in duties]
+        chores = [asyncio.create_task(duty) for duty in (*duties, self._notifier.run())]
         self._supervisor.supervise(self.setup)
         try:
             yield
@@ -169,6 +176,7 @@ class Runtime:
                 for chore in (await asyncio.wait(chores, timeout=GRACE))[1]:
                     chore.cancel()
                 self.hub.close()
+                await asyncio.wait([asyncio.create_task(self._notifier.save())], timeout=1)
                 await self.failures.close()
                 await self._guests.metadata.close()
                 await self._executor.close()
@@ -208,8 +216,8 @@ class Runtime:
         """Make shutdown also remove what hostler has set up on its forges."""
         self._supervisor.leaving = True
 
-    async def reload(self, config: Config) -> None:
-        """Switch to a new config. On `ConfigError` the old one stays in force."""
+    async def reload(self, config: Config) -> tuple[str, ...]:
+        """Switch to a new config, and return its warnings. On `ConfigError` the old one stays in force."""
         async with self._reloading:
             self.logger.redact.learn(config.secrets())
             setup = reusing(self.setup, assemble(config, self.installation))
@@ -225,10 +233,10 @@ class Runtime:
                 )
             finally:
                 await self._supervisor.close_unused(setup.providers.values())
-        self._warn(config)
         self.baker.wake()
         self._catalogs.wake()
         self.caches.wake()
+        return self._warn(config)
 
     def _completed(self, spec: Spec, setup: Setup) -> Spec:
         """Return the spec with the providers' catalogues, less the place that a build takes."""
@@ -255,10 +263,21 @@ class Runtime:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def _warn(self, config: Config) -> None:
+    def _warn(self, config: Config) -> tuple[str, ...]:
         fixed = [k for k in FIXED_AT_START if getattr(config.server, k) != getattr(self._server, k)]
-        for warning in (*config.warnings, *(f"server.{key} needs a restart" for key in fixed)):
+        warnings = (*config.warnings, *(f"server.{key} needs a restart" for key in fixed))
+        for warning in warnings:
             self.logger.warn("config.warning", warning)
+        return warnings
+
+    def _standing(self) -> dict[str, str]:
+        """Return the message of each current problem that people should hear of, by id."""
+        of_core = self.core.queries.problems.values()
+        found = {str(p.id): str(p.message) for p in of_core if p.id.kind is not ProblemKind.CREATE_RATE}
+        found |= {problem.id: problem.message for problem in self.problems.current()}
+        if self.stalled:
+            found["state"] = f"starting nothing until the state can be written: {self.stalled}"
+        return {key: self.logger.redact(text) for key, text in found.items()}
 
     def _unreadable(self, adapter: Adapter) -> bool:
         """Whether the core reports that this adapter's polls are failing."""
@@ -292,6 +311,7 @@ class Runtime:
             if isinstance(record, Machine):
                 self._guests.changed(record)
         self.instruments.step(step, reaction)
+        self._notifier.observe(step, self.core.queries.jobs)
         for subscriber in tuple(self._subscribers):
             try:
                 subscriber(step)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from hostler.runtime.reloading import Reloader
+from functools import partial
 from hostler.config import Config
 from hostler.config.own_certificate import OwnCertificate
 from hostler.runtime.lease_service import LeaseService
@@ -27,6 +29,7 @@ from hostler.server.api import (
     logs,
     openapi,
     operations,
+    reload,
     routing,
     shell,
     status,
@@ -49,7 +52,7 @@ class Server:
     app: web.Application
 
 
-def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
+def build(runtime: Runtime, lease_service: LeaseService, reloader: Reloader | None = None) -> web.Application:
     """Return the application with every route."""
 
     async def healthz(request: web.Request) -> web.Response:
@@ -64,6 +67,7 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
     openapi.serve_document(app)
     job_page.add_routes(app, runtime)
     shell.add_routes(app, runtime)
+    reload.add_routes(app, reloader, partial(routing.grant_of, runtime))
     images.add_routes(app, runtime)
     caches.add_routes(app, runtime)
     cache_link.add_routes(app, runtime.caches)
@@ -75,7 +79,7 @@ def build(runtime: Runtime, lease_service: LeaseService) -> web.Application:
 
 @asynccontextmanager
 async def serve(
-    config: Config, ports: Ports | None = None, won: Election | None = None
+    config: Config, ports: Ports | None = None, won: Election | None = None, reloader: Reloader | None = None
 ) -> AsyncIterator[Server]:
     """Run all of hostler: take the state's lock, bind the ports, then start the control loop.
 
@@ -83,7 +87,7 @@ async def serve(
     """
     async with Runtime.open(config, won) as runtime:
         lease_service = LeaseService(runtime)
-        app, election = build(runtime, lease_service), runtime.store.election
+        app, election = build(runtime, lease_service, reloader), runtime.store.election
         with nullcontext(ports) if ports else bind(config.server) as bound:
             proof = peer_proof(runtime.store.secret) if election else None
             async with serving(bound, app, runtime.certificate, proof):

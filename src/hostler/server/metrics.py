@@ -88,7 +88,9 @@ class Gauges(Collector):
         yield self._by_cause(summary.pools)
         yield from self._of_caches()
         problems = _gauge("problems", "Current problems; `hostler status` names them.", "kind")
-        for kind, count in Counter(p.id.kind.label for p in summary.problems).items():
+        kinds = Counter(problem.id.kind.label for problem in summary.problems)
+        kinds.update(problem.kind for problem in self._runtime.problems.current())
+        for kind, count in kinds.items():
             problems.add_metric([kind], count)
         yield problems
         writable = _gauge("state_writable", "0 while a commit is failing.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from hostler.cli.support.api_client import Api
 from hostler.cli.support import pool_access, terminal
 from hostler.cli.support.api_client import HOW_TO_TRUST, running_config
 from hostler.cli.support.options import (
@@ -110,7 +111,7 @@ async def _pool(config_path: Path, url: str | None, name: str | None) -> AsyncIt
             f"{config_path}: no such file; name a config with -c or a hostler with --url,"
             " or give --local to run the command on this host"
         )
-    if url or pool_access.is_listening(running_config(config_path)):
+    if url or Api(running_config(config_path)).is_listening():
         client, name = pool_access.reach(config_path, url, name, DEFAULT_TTL, RECONNECT_TIMEOUT)
         async with client:
             yield client.pool(name)

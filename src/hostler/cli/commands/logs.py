@@ -12,7 +12,6 @@ from rich.console import Console
 
 from hostler.cli.support.api_client import Api, api_options
 from hostler.cli.support.options import json_option
-from hostler.cli.support.pool_access import is_listening
 from hostler.cli.support.tables import rough_duration, table
 from hostler.errors import HostlerError
 from hostler.runtime.failures.failure_store import FailureStore, no_report_message
@@ -58,7 +57,7 @@ def _summaries(api: Api) -> list[dict[str, Any]]:
 
 def _find(api: Api, name: str) -> dict[str, Any]:
     config = api.config
-    if name.strip(".") and (not config or (config.server.api_address[1] and is_listening(config))):
+    if name.strip(".") and (not config or api.is_listening()):
         return api.ask("GET", f"{PATH}/{quote(name, safe='', errors='replace')}")
     if config and (report := FailureStore(config.server.data_dir).find(name)):
         return asdict(report)

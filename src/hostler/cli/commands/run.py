@@ -13,6 +13,9 @@ from typing import Any
 
 import click
 
+from hostler.explain.words import count
+from hostler.runtime.reloading import Reloader
+from hostler.util import systemd
 from hostler.cli.support.options import (
     DEFAULT_CONFIG,
     config_option,
@@ -57,7 +60,7 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
     job a Docker or Podman container.
 
     SIGTERM or Ctrl-C stops hostler and leaves jobs running; the next start picks them up.
-    SIGHUP reloads the config.
+    `hostler reload` or SIGHUP reloads the config.
     """
     redact = Redactor(())
     log_to_stderr(redact, as_json=as_json)
@@ -111,13 +114,10 @@ class _Process:
     def __init__(
         self, config: Config, read: Callable[[], Config], redact: Redactor, watched: bool
     ) -> None:
-        self._config = config
-        self._earlier: list[Config] = []  # to fall back on, if reloads came while following
-        self._read = read
         self._logger = Logger(redact)
+        self._reloader = Reloader(config, read, self._logger)
         self._watched = watched
         self._stop, self._hangup = asyncio.Event(), asyncio.Event()
-        self._runtime: Runtime | None = None  # while it leads
 
     async def run(self) -> None:
         reloading = asyncio.create_task(self._reload())
@@ -125,7 +125,7 @@ class _Process:
             with signals_to(self._hangup, self._stop, STOP_TIMEOUT, self._cut_short):
                 async with short_pauses():
                     await run_replica(
-                        lambda: self._config, self._fall_back, self._lead, self._stop, self._logger
+                        self._reloader, self._lead, self._stop, self._logger
                     )
         finally:
             reloading.cancel()
@@ -138,59 +138,34 @@ class _Process:
         drain_log()
         os._exit(1)
 
-    def _fall_back(self, error: ConfigError) -> None:
-        """Go back to the previous config, since a new leader found this one unusable."""
-        if not self._earlier:
-            raise error
-        self._config = self._earlier.pop()
-        self._refuse(error)
-
-    def _refuse(self, error: Exception) -> None:
-        cause = str(error) if isinstance(error, HostlerError) else describe(error)
-        for problem in error.problems if isinstance(error, ConfigError) else (cause,):
-            self._logger.warn("config.refused", f"the old config stays in force: {problem}")
-
     async def _lead(self, server: Server) -> None:
         """Announce the start, then wait for a stop signal or for the runtime to break."""
         runtime = server.runtime
-        if self._config.source == FLAGS:
+        if self._reloader.config.source == FLAGS:
             _leave_note(runtime)
             runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
         runtime.logger.info(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "
-            f"with {len(runtime.core.queries.machines)} machines from before",
+            f"with {count(len(runtime.core.queries.machines), 'machine')} from before",
             url=server.url,
         )
         if self._watched:  # not through the log, since the link signs a browser in
             click.echo(f"Dashboard: {sign_in_link(server.app, server.url)}", err=True)
         ends = [asyncio.create_task(end.wait()) for end in (self._stop, runtime.broken)]
-        self._runtime = runtime
-        if runtime.setup.config is not self._config:  # it was read again while the state loaded
-            self._hangup.set()
-        else:
-            self._earlier.clear()
-        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        self._runtime = None
+        with self._reloader.leading(runtime) as is_behind:
+            if is_behind:
+                self._hangup.set()
+            systemd.announce_ready()
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         for end in ends:
             end.cancel()
 
     async def _reload(self) -> None:
-        logger = self._logger
         while True:
             await self._hangup.wait()
             self._hangup.clear()
-            try:
-                config = await asyncio.to_thread(self._read)
-                logger.redact.learn(config.secrets())
-                if self._runtime:
-                    await self._runtime.reload(config)
-            except Exception as error:  # even a plugin's bug may not end a running hostler
-                self._refuse(error)
-            else:
-                self._earlier = [] if self._runtime else [*self._earlier, self._config]
-                self._config = config
-                logger.info("config.reloaded", f"reloaded {config.source}")
+            await self._reloader.reload()
 
 
 def _leave_note(runtime: Runtime) -> None:

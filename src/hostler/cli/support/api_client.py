@@ -13,6 +13,13 @@ from urllib.parse import urlencode, urlsplit
 import click
 from click.core import ParameterSource
 
+from contextlib import suppress
+from functools import partial
+from hostler.errors import StateError
+from hostler.store import read_secret
+from hostler.server.auth.access import key_holders_token
+from hostler.config.loading import salvage_server
+import socket
 from hostler.cli.support.options import (
     DEFAULT_CONFIG,
     config_option,
@@ -77,7 +84,12 @@ class Api:
             key = "api_listen" if self.config.server.api_listen else "listen"
             raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")
         target = f"{path}?{urlencode(query, errors='replace')}" if query else path
-        code, body = self._call(method, target, None if given is None else json.dumps(given))
+        call = partial(self._call, method, target, None if given is None else json.dumps(given))
+        code, body = call(self.token)
+        if code == 401 and self.config:
+            server = self.config.server
+            with suppress(StateError):
+                code, body = call(lambda: key_holders_token(read_secret(server.state, server.key)))
         if code == 401 and not self.config:
             raise HostlerError(f"{self.url} refused the token in HOSTLER_TOKEN")
         if code == 401 and self.config:
@@ -95,7 +107,15 @@ class Api:
             raise HostlerError("hostler is not running: something else answers on its port")
         return report
 
-    def _call(self, method: str, target: str, data: str | None) -> tuple[int, object]:
+    def is_listening(self) -> bool:
+        parts = urlsplit(self.url)
+        try:
+            socket.create_connection((parts.hostname, parts.port or 0), timeout=5).close()
+        except OSError:
+            return False
+        return True
+
+    def _call(self, method: str, target: str, data: str | None, token: Callable[[], str]) -> tuple[int, object]:
         parts = urlsplit(self.url)
         connection = (
             HTTPSConnection(parts.netloc, timeout=self.timeout, context=self.trust())
@@ -104,7 +124,7 @@ class Api:
         )
         try:
             connection.connect()
-            headers = {"Authorization": f"Bearer {self.token()}"}
+            headers = {"Authorization": f"Bearer {token()}"}
             connection.request(method, parts.path + target, data, headers)
             reply = connection.getresponse()
             return reply.status, json.load(reply)
@@ -141,7 +161,15 @@ def chosen_api(ctx: click.Context) -> Api:
     url, is_named = ctx.params.get("url"), is_config_named(ctx)
     if url and is_named and ctx.get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("--url takes the place of a config, so it cannot go with -c")
-    return Api(url if url and not is_named else running_config(ctx.params["config_path"]))
+    if url and not is_named:
+        return Api(url)
+    try:
+        return Api(running_config(ctx.params["config_path"]))
+    except ConfigError:
+        with suppress(ConfigError):
+            if (api := Api(salvage_server(ctx.params["config_path"]))).is_listening():
+                return api
+        raise
 
 
 def api_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -74,9 +74,8 @@ def _narrowed(config: Config, name: str, directory: Path) -> Config:
         own |= dict.fromkeys(("hooks_listen", "guest_listen", "api_listen", "tls_cert", "tls_key"))
         own |= {"listen": address, "url": f"http://{address}"}
     server = server.model_copy(update=own)
-    return replace(
-        config, server=server, forges={}, providers=providers, pools={name: pool}, warnings=()
-    )
+    config = replace(config, forges={}, notify={}, warnings=())
+    return replace(config, server=server, providers=providers, pools={name: pool})
 
 
 def _free_port() -> int:

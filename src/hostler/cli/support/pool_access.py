@@ -57,12 +57,3 @@ def reach(
     # The note that `hostler run --forge` leaves has no pools.
     pools = pool_names(Path(config.source)) or [p["name"] for p in Api(config).status()["pools"]]
     return client_of(config, ttl, patience), pool_name(pools, pool, config.source)
-
-
-def is_listening(config: Config) -> bool:
-    host, _, port = own_url(config).partition("://")[2].rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except OSError:
-        return False
-    return True

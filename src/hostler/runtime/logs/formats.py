@@ -6,17 +6,19 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import TextIO
+from typing import Any, TextIO
 
 import structlog
 from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, WrappedLogger
 
+from hostler.util import systemd
 from hostler.runtime.logs.buffer import LogBuffer
 from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
 _COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m", "critical": "\x1b[31m"}
+_PRIORITIES = {"critical": 2, "error": 3, "warning": 4}  # syslog's
 _DIM, _RESET = "\x1b[2m", "\x1b[0m"
 
 
@@ -36,7 +38,8 @@ def log_to_stderr(redact: Redactor, *, as_json: bool) -> None:
         buffer = LogBuffer(real.fileno(), notice)
         atexit.register(drain_log)
         sys.stderr = io.TextIOWrapper(buffer, real.encoding, "backslashreplace", write_through=True)
-    log_to(sys.stderr, redact, as_json=as_json, colour=colour)
+    journal = "JOURNAL_STREAM" in os.environ and systemd.is_journal(2)
+    log_to(sys.stderr, redact, as_json=as_json, colour=colour, journal=journal)
 
 
 def drain_log() -> None:
@@ -45,17 +48,17 @@ def drain_log() -> None:
         buffer.drain()
 
 
-def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False) -> None:
+def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False, journal: bool = False) -> None:
     """Send every logger's lines to `stream`, other libraries' too, with secrets redacted."""
     handler = logging.StreamHandler(stream)
     handler.addFilter(_should_log)
-    handler.setFormatter(_formatter(redact, as_json, colour))
+    handler.setFormatter(_formatter(redact, as_json, colour, journal))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("hostler").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
-def _formatter(redact: Redactor, as_json: bool, colour: bool) -> logging.Formatter:
+def _formatter(redact: Redactor, as_json: bool, colour: bool, journal: bool = False) -> logging.Formatter:
     def clean(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
         entry["message"] = entry.pop("event")
         head = {key: entry.pop(key) for key in ("time", "level", "kind", "message") if key in entry}
@@ -71,8 +74,13 @@ def _formatter(redact: Redactor, as_json: bool, colour: bool) -> logging.Formatt
             structlog.processors.format_exc_info,
             clean,
             structlog.processors.JSONRenderer() if as_json else _readable(colour),
+            *([_with_priority] if journal else []),
         ],
     )
+
+
+def _with_priority(_: WrappedLogger, level: str, line: Any) -> str:
+    return f"<{_PRIORITIES.get(level, 6)}>{line}"
 
 
 def _should_log(record: logging.LogRecord) -> bool:

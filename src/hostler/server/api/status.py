@@ -33,7 +33,7 @@ def status(runtime: Runtime) -> dict[str, Any]:
         return asdict(pool) | {"obstacle": obstacle, "cause": finding.cause}
 
     problems = [show(problem, "id", "message") for problem in summary.problems]
-    problems += runtime.baker.problems() + runtime.caches.problems()
+    problems += map(asdict, runtime.problems.current())
     return {
         "installation": runtime.installation.prefix,
         "now": runtime.clock.now() + offset,

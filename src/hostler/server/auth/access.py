@@ -5,6 +5,7 @@ The commands import this too, so it must stay quick to load.
 
 import hmac
 import ssl
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from hostler.store import read_secret
 from hostler.util.addresses import is_this_host
 
 ADMIN = "admin"  # what the log calls the holder of `server.token`
+KEY_HOLDER = "key."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,15 @@ def api_token(server: ServerConfig, state_secret: Callable[[], bytes]) -> str:
     return hmac.digest(state_secret(), b"api token", "sha256").hex()
 
 
+def key_holders_token(secret: bytes, minutes_ago: int = 0) -> str:
+    """Return a short-lived admin token, which only who holds the state's key can make.
+
+    With it a command gets in when the file's `server.token` is not yet the one in force.
+    """
+    minute = int(time.time() // 60) - minutes_ago
+    return KEY_HOLDER + hmac.digest(secret, f"key holder {minute}".encode(), "sha256").hex()
+
+
 def grant_for(
     offered: str, server: ServerConfig, state_secret: Callable[[], bytes]
 ) -> Grant | None:
@@ -54,6 +65,10 @@ def grant_for(
         return hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
 
     if matches(api_token(server, state_secret)):
+        return Grant(ADMIN)
+    if offered.startswith(KEY_HOLDER) and any(
+        matches(key_holders_token(state_secret(), age)) for age in (0, 1)
+    ):
         return Grant(ADMIN)
     for name, table in server.tokens.items():
         if matches(table.token.get_secret_value()):

@@ -10,6 +10,9 @@ from aiohttp import WSMsgType, web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 from yarl import URL
 
+from hostler.runtime.reloading import Reloader
+from hostler.server.api import reload
+from hostler.util import systemd
 from hostler.config.own_certificate import OwnCertificate
 from hostler.errors import StateUnavailable
 from hostler.leasing.streams import MAX_MESSAGE
@@ -38,7 +41,7 @@ _UNREACHED = (
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 
 
-async def follow(election: Election, ports: Ports, logger: Logger) -> None:
+async def follow(election: Election, ports: Ports, reloader: Reloader, logger: Logger) -> None:
     """Forward requests until `election` is won. Raises `StateError` for an unusable state."""
     await _join(election, logger)
     proof, own = peer_proof(election.key.secret), OwnCertificate(election.key.secret)
@@ -52,9 +55,10 @@ async def follow(election: Election, ports: Ports, logger: Logger) -> None:
         relay = Relay(http, proof, own.sha256, logger)
         if not await _try_to_lead(election, relay, logger):
             app = relay.app(
-                lambda given: grant_for(given, ports.config, lambda: election.key.secret)
+                reloader, lambda given: grant_for(given, reloader.config.server, lambda: election.key.secret)
             )
             async with serving(ports, app, own, proof):
+                systemd.announce_ready()
                 while not await _try_to_lead(election, relay, logger):
                     await asyncio.sleep(POLL_INTERVAL)
 
@@ -94,13 +98,14 @@ class Relay:
         self._leader: Leader | None = None
         self._calls: set[asyncio.Timeout] = set()
 
-    def app(self, grant_of: Callable[[str], Grant | None]) -> web.Application:
+    def app(self, reloader: Reloader, grant_of: Callable[[str], Grant | None]) -> web.Application:
         registry = CollectorRegistry()
         Gauge(f"hostler_{metrics.LEADER[0]}", metrics.LEADER[1], registry=registry)
         ProcessCollector(registry=registry)
         app = web.Application()
         # Its own, or every figure of the leader would be counted once for each replica.
         app.router.add_get("/metrics", metrics.scraper(lambda: generate_latest(registry), grant_of))
+        app.router.add_post(reload.PATH, reload.handler(reloader, grant_of))
         app.router.add_route("*", "/{path:.*}", self._answer)
         return app
 

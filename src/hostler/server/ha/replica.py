@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from hostler.runtime.reloading import Reloader
 from hostler.config import Config
 from hostler.errors import ConfigError, StateUnavailable
 from hostler.runtime.logs.logger import Logger
@@ -14,33 +15,32 @@ from hostler.store.locations import is_postgres
 
 
 async def run_replica(
-    config: Callable[[], Config],
-    fall_back: Callable[[ConfigError], None],
+    reloader: Reloader,
     lead: Callable[[Server], Awaitable[None]],
     stop: asyncio.Event,
     logger: Logger,
 ) -> None:
     """Run until `stop` is set. `lead` must return then, and also when its runtime is broken.
 
-    Only a leader can check a config against the state. If that check fails, `fall_back` must switch
-    to an earlier config, or raise.
+    Only a leader can check a config against the state. If that check fails, the reloader goes back
+    to an earlier config, or raises.
     """
-    fixed = config().server
+    fixed = reloader.config.server
     if not is_postgres(fixed.state):
-        async with serve(config()) as server:
+        async with serve(reloader.config, reloader=reloader) as server:
             await lead(server)
         return
     with bind(fixed) as ports:
         while not stop.is_set():
             election = Election(fixed.state, fixed.key)
             try:
-                if await _unless(stop, follow(election, ports, logger)):
-                    async with serve(config(), ports, election) as server:
+                if await _unless(stop, follow(election, ports, reloader, logger)):
+                    async with serve(reloader.config, ports, election, reloader) as server:
                         await lead(server)
             except StateUnavailable as error:
                 logger.warn("replica.deposed", f"no longer leading: {error}")
             except ConfigError as error:
-                fall_back(error)
+                reloader.fall_back(error)
             finally:
                 await asyncio.to_thread(election.close)
 
