@@ -14,10 +14,10 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
-from hostler.config.notify import NotifyConfig
 from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
 from hostler.config.models import PoolConfig, RuleConfig, ScheduleConfig, WarmConfig
+from hostler.config.notify import NotifyConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig, TokenConfig
 from hostler.config.shapes import ShapesConfig

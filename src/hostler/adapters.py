@@ -2,7 +2,7 @@
 
 import hmac
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,6 +53,16 @@ class Installation:
     def fingerprint(self, data: bytes) -> str:
         """Return a keyed digest of `data` that may be stored and shown, even for a secret."""
         return hmac.digest(self.secret, b"fingerprint " + data, "sha256").hex()[:12]
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """Something at a forge or a provider that `hostler teardown` may delete."""
+
+    kind: str  # such as "security group"
+    name: str
+    # Returns False if it must stay because something else uses it. Safe to repeat.
+    delete: Callable[[], Awaitable[bool]] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

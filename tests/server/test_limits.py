@@ -134,7 +134,7 @@ async def test_scrapes_get_only_a_share_of_the_core(site, monkeypatch):
 
 async def test_a_followers_scrapes_are_limited_too(monkeypatch):
     monkeypatch.setattr(metrics, "MAX_CPU_SHARE", 1e-6)
-    async with TestClient(TestServer(follower.Relay(None, "", "", None).app(None))) as http:
+    async with TestClient(TestServer(follower.Relay(None, "", "", None).app(None, None))) as http:
         assert await statuses(lambda: http.get("/metrics"), 3) == {200, 429}
 
 

@@ -103,7 +103,7 @@ async def test_a_follower_passes_calls_only_to_a_leader_that_proves_itself(tmp_p
     async with listening(**keys) as ports, aiohttp.ClientSession(connector=connector) as session:
         relay = Relay(session, "proof", OWN.sha256, Mock())
         relay.set_leader(Leader("c", "p", f"https://127.0.0.1:{ports.port}", OWN.sha256))
-        async with TestClient(TestServer(relay.app(None))) as http:
+        async with TestClient(TestServer(relay.app(None, None))) as http:
             assert (await http.get("/")).status == (503 if "impostor" in leader_has else 200)
 
 

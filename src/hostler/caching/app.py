@@ -1,26 +1,24 @@
 """Serve one cache to jobs: open its directory and its store, and listen on its port."""
 
 import asyncio
-import fcntl
 import logging
 import shutil
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from xml.sax.saxutils import escape
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from hostler.caching import home
 from hostler.caching.actions_v1 import ActionsV1
 from hostler.caching.actions_v2 import ActionsV2
 from hostler.caching.cache import Cache
 from hostler.caching.callers import Callers
 from hostler.caching.gitlab import GitLab
 from hostler.caching.protocol import Grant, Settings
-from hostler.caching.stores import Directory, Store
 from hostler.caching.transfers import BLOBS, Transfers
 from hostler.caching.uploads import Declined, Exists
 from hostler.errors import Throttled
@@ -37,22 +35,15 @@ async def serving(
     settings: Settings, key: str, ask: Callable[[str], Awaitable[Grant | None]]
 ) -> AsyncIterator[Cache]:
     """Raises `OSError`, with the cause, if the cache cannot be served. See `Callers` for `ask`."""
-    home = Path(settings.path)
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
-        try:
-            fcntl.flock(
-                stack.enter_context((home / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
-        except BlockingIOError:
-            raise OSError(f"another cache service uses {home}") from None
-        spool = home / "hostler-uploads"
+        directory = stack.enter_context(home.locked(settings))
+        spool = directory / home.UPLOADS
         shutil.rmtree(spool, ignore_errors=True)
         spool.mkdir(mode=0o700)
-        cache = Cache(settings, await asyncio.to_thread(_store, settings), spool)
+        cache = Cache(settings, await asyncio.to_thread(home.store_of, settings), spool)
         stack.push_async_callback(cache.close)
         await cache.load()
-        callers, heard = Callers(key, ask, home / "hostler-jobs"), set[object]()
+        callers, heard = Callers(key, ask, directory / home.JOBS), set[object]()
         runner = web.AppRunner(
             _application(Transfers(cache, callers), heard),
             access_log=None,
@@ -75,16 +66,6 @@ async def serving(
         stack.callback(asyncio.create_task(_sweep(cache, callers, tls)).cancel)
         stack.callback(asyncio.create_task(_close_silent(runner, heard)).cancel)
         yield cache
-
-
-def _store(settings: Settings) -> Store:
-    if settings.bucket is None:
-        return Directory(Path(settings.path, "entries"))
-    try:
-        from hostler.caching.bucket import BucketStore
-    except ImportError:
-        raise OSError("a bucket needs boto3: pip install 'hostler[s3]'") from None
-    return BucketStore(settings.bucket)
 
 
 def _tls(settings: Settings, context: ssl.SSLContext | None = None) -> ssl.SSLContext | None:

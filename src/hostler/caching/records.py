@@ -19,14 +19,18 @@ def record_of(entry: Entry) -> bytes:
     return _ENTRY.dump_json(entry)
 
 
+def our_sizes(store: Store) -> dict[str, int]:
+    """Return the size of each object that is part of an entry. The store may hold others."""
+    return {name: size for name, size in store.sizes() if _OURS.fullmatch(name)}
+
+
 async def read_all(store: Store, threads: Executor) -> tuple[list[Entry], dict[str, int]]:
     """Return the newest whole entry of each key, and the size of all that is ours, by id.
 
     Raises `OSError`.
     """
     run = asyncio.get_running_loop().run_in_executor
-    listed = await run(threads, lambda: list(store.sizes()))
-    sizes = {name: size for name, size in listed if _OURS.fullmatch(name)}
+    sizes = await run(threads, our_sizes, store)
     ids = list({name.removesuffix(RECORD) for name in sizes})
 
     def read(name: str) -> Entry | None:

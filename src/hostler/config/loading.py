@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hostler.config.notify import NotifyConfig
 from hostler.config.adapter_checks import check_adapters
 from hostler.config.cache_wiring import with_caches
 from hostler.config.caches import CacheConfig
@@ -15,6 +14,7 @@ from hostler.config.exposure_checks import check_exposure
 from hostler.config.forge_trust import trusting_forges
 from hostler.config.host_addresses import with_host_addresses
 from hostler.config.models import Config, PoolConfig, SourceConfig
+from hostler.config.notify import NotifyConfig
 from hostler.config.plugins import Kinds
 from hostler.config.problems import Problems, closest, quoted, suggestion
 from hostler.config.reading import TOO_DEEP, parse_toml, read_text, read_toml, too_deep

@@ -14,9 +14,9 @@ from pydantic import (
     field_validator,
 )
 
-from hostler.config.notify import NotifyConfig
 from hostler.config.caches import CacheConfig
 from hostler.config.machine_profile import MachineProfileConfig
+from hostler.config.notify import NotifyConfig
 from hostler.config.server import ServerConfig
 from hostler.config.shapes import ShapesConfig
 from hostler.config.values import (

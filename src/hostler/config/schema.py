@@ -9,11 +9,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
-from hostler.config.notify import NotifyConfig
 from hostler import settings
 from hostler.config import shapes
 from hostler.config.caches import CacheConfig
 from hostler.config.models import PoolConfig
+from hostler.config.notify import NotifyConfig
 from hostler.config.plugins import Kinds
 from hostler.config.server import ServerConfig
 from hostler.config.teams import TeamConfig

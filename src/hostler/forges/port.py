@@ -32,7 +32,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
-from hostler.adapters import CacheScope, Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
@@ -55,6 +55,9 @@ class ForgeConfig(Settings):
     webhook_secret: Secret | None = None
     """The secret of the webhook that the forge sends to `POST /hooks/NAME`. Without it, hostler
     refuses webhooks for this forge."""
+    webhook_url: Url | None = None
+    """The webhook's URL, by which `hostler teardown` tells it from another hostler's.
+    `hostler init` writes it. Default: one that leads to `server.url` or to this host."""
     poll: Duration = Field(default=5.0, gt=0)
     """How often hostler reads the forge's queue."""
     ca_file: FilePath | None = None
@@ -406,6 +409,17 @@ class Forge(ABC, Generic[C]):
         may not do it.
         """
         raise Misconfigured(self.cannot_install_webhook(self.config.scope))
+
+    async def webhooks(self) -> Sequence[Resource]:
+        """Return every webhook of the scope, whoever made it, with its URL as its name. Optional.
+
+        `hostler teardown` picks out this installation's.
+        """
+        return ()
+
+    async def resources(self) -> Sequence[Resource]:
+        """Return what `leave` would remove, for `hostler teardown`. Optional."""
+        return ()
 
     async def leave(self) -> Sequence[str]:
         """Remove what the adapter keeps on the forge, such as GitHub's scale sets. Optional.

@@ -1,6 +1,7 @@
 """Who may reach a cloud's machines by SSH, and whether jobs may use its metadata service."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from ipaddress import ip_network
 from typing import Annotated
@@ -53,6 +54,10 @@ def firewall_name(installation: str, ssh_from: Sequence[str]) -> str:
     """Return a name derived from the rules, so a firewall never changes and can be shared."""
     digest = hashlib.sha256(" ".join(sorted(ssh_from)).encode()).hexdigest()[:12]
     return f"{installation}-ssh-{digest}" if ssh_from else f"{installation}-closed"
+
+
+def is_firewall_of(installation: str, name: str) -> bool:
+    return bool(re.fullmatch(f"{re.escape(installation)}-(closed|ssh-[0-9a-f]{{12}})", name))
 
 
 def opened(kind: str, name: str, key: str) -> Misconfigured:

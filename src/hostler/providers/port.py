@@ -23,7 +23,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field, field_validator
 
-from hostler.adapters import Installation, Pools
+from hostler.adapters import Installation, Pools, Resource
 from hostler.core.reports import MachineRef, Sighting
 from hostler.core.sizes import Catalog, Size
 from hostler.core.spec import Rate, Site
@@ -326,6 +326,14 @@ class Provider(ABC, Generic[C]):
         it. Safe to repeat.
         """
         raise Misconfigured(f"provider {self.name} cannot save images")
+
+    async def resources(self) -> Sequence[Resource]:
+        """Return what the adapter has made besides machines and images, such as a firewall.
+
+        Optional. `hostler teardown` deletes these last, unless an installation with the same name
+        has machines here. So the adapter must make each one again when it finds it gone.
+        """
+        return ()
 
     async def close_metadata(self, machine: MachineRef) -> None:
         """Turn off the machine's metadata service, unless its pool grants that to jobs.

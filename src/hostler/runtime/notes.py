@@ -9,7 +9,7 @@ from hostler.adapters import Installation, Notes
 from hostler.config.server import ServerConfig
 from hostler.core.model.records import Memo
 from hostler.errors import StateError
-from hostler.store import History, Store
+from hostler.store import History, Store, read_secret
 
 PREFIX = "adapter/"
 
@@ -38,6 +38,16 @@ class StoredNotes(Notes):
 
 def installation_of(store: Store, server: ServerConfig) -> Installation:
     """Return the identity that adapters get, with its notes in this store."""
-    secret = hmac.digest(store.secret, b"adapters", "sha256")
-    notes = StoredNotes(store.history)
-    return Installation(server.name, store.installation_id, server.data_dir, secret, notes)
+    return _installation(server, store.history, store.installation_id, store.secret)
+
+
+def installation_at(server: ServerConfig) -> Installation:
+    """Return that identity without taking the state's lock. Its notes can only be read."""
+    history = History.read_only(server.state)
+    secret = read_secret(server.state, server.key)
+    return _installation(server, history, history.installation_id(), secret)
+
+
+def _installation(server: ServerConfig, history: History, own_id: str, key: bytes) -> Installation:
+    secret = hmac.digest(key, b"adapters", "sha256")
+    return Installation(server.name, own_id, server.data_dir, secret, StoredNotes(history))

@@ -29,7 +29,9 @@ class RuntimeProblems:
 
     def report(self, key: str, message: str) -> None:
         earlier = self._reported.get(key)
-        self._reported[key] = RuntimeProblem(key, message, earlier.since if earlier else time.time())
+        self._reported[key] = RuntimeProblem(
+            key, message, earlier.since if earlier else time.time()
+        )
 
     def clear(self, key: str) -> None:
         self._reported.pop(key, None)

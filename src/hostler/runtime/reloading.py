@@ -85,8 +85,8 @@ class Reloader:
             more = f" (and {len(self._errors) - 1} more)" if self._errors[1:] else ""
             self._runtime.problems.report(
                 CONFIG,
-                f"a reload was refused, and the old config stays in force: {self._errors[0]}{more}; "
-                "mend that before hostler's next start, and run `hostler reload`",
+                f"a reload was refused, and the old config stays in force: {self._errors[0]}"
+                f"{more}; mend that before hostler's next start, and run `hostler reload`",
             )
         elif self._runtime:
             self._runtime.problems.clear(CONFIG)

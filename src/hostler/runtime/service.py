@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from hostler.runtime.notify.notifier import Notifier
-from hostler.runtime.problems import RuntimeProblems
 from hostler.baking.baker import Baker
 from hostler.baking.records import Records
 from hostler.config import Config, Setup, assemble
@@ -22,6 +20,7 @@ from hostler.core.model.records import Lease, Machine, Record
 from hostler.core.spec import Spec
 from hostler.errors import StateError
 from hostler.forges.port import Forge
+from hostler.runtime import earlier_state
 from hostler.runtime.adapter_supervisor import AdapterSupervisor, reusing
 from hostler.runtime.baking import BakingService
 from hostler.runtime.caches import CacheHub
@@ -35,6 +34,8 @@ from hostler.runtime.leadership import Leadership
 from hostler.runtime.locator import Locator
 from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.notes import installation_of
+from hostler.runtime.notify.notifier import Notifier
+from hostler.runtime.problems import RuntimeProblems
 from hostler.store import Batch, Store
 from hostler.store.election import Election
 from hostler.trials.reports import Trials
@@ -80,6 +81,7 @@ class Runtime:
         self.logger = Logger(Redactor(config.secrets()))
         self.leadership = Leadership(store.election, self.logger)
         self._server = server
+        self._is_new = stopped_at is None
         self._thread = thread
         self._subscribers: list[Callable[[Step], None]] = []
         self._control_loop = ControlLoop(
@@ -137,7 +139,10 @@ class Runtime:
             if won:
                 store = await run(thread, Store.from_election, won)
             else:
-                store = await run(thread, Store.open, config.server.state, config.server.key)
+                refusal = earlier_state.why_not_new(config)
+                store = await run(
+                    thread, Store.open, config.server.state, config.server.key, refusal
+                )
             stack.push_async_callback(asyncio.to_thread, store.close)
             skew = await run(thread, store.skew)
             records, stopped_at = await run(thread, store.load)
@@ -156,6 +161,7 @@ class Runtime:
     async def running(self) -> AsyncIterator[None]:
         """Run the control loop and the adapters. On exit, jobs keep running for the next start."""
         self._warn(self.setup.config)
+        self._announce_state()
         writing = asyncio.create_task(self._write_while_leading())
         writing.add_done_callback(lambda task: None if task.cancelled() else self.broken.set())
         duties = (self._prune(), self._keep_reserve(), self.baker.run(), self._catalogs.run())
@@ -217,7 +223,7 @@ class Runtime:
         self._supervisor.leaving = True
 
     async def reload(self, config: Config) -> tuple[str, ...]:
-        """Switch to a new config, and return its warnings. On `ConfigError` the old one stays in force."""
+        """Switch to a new config, and return its warnings. `ConfigError` keeps the old one."""
         async with self._reloading:
             self.logger.redact.learn(config.secrets())
             setup = reusing(self.setup, assemble(config, self.installation))
@@ -270,10 +276,27 @@ class Runtime:
             self.logger.warn("config.warning", warning)
         return warnings
 
+    def _announce_state(self) -> None:
+        """Say so if this is a new installation. In the place of another, that is a problem."""
+        config, own = self.setup.config, self.installation
+        message = f"this is a new installation, {own.prefix}, since the state was empty"
+        if self._is_new and (earlier := earlier_state.what_was_here(config, own.id)):
+            message += (
+                f", but {earlier}. To have its history and machines back, stop hostler, and mend "
+                "server.state or use `hostler state restore`; a restart dismisses this"
+            )
+            self.logger.warn("state.new", message)
+            self.problems.report("installation", message)
+        elif self._is_new:
+            self.logger.info("state.new", message)
+        earlier_state.leave_marker(config.server, own.id)
+
     def _standing(self) -> dict[str, str]:
         """Return the message of each current problem that people should hear of, by id."""
         of_core = self.core.queries.problems.values()
-        found = {str(p.id): str(p.message) for p in of_core if p.id.kind is not ProblemKind.CREATE_RATE}
+        found = {
+            str(p.id): str(p.message) for p in of_core if p.id.kind is not ProblemKind.CREATE_RATE
+        }
         found |= {problem.id: problem.message for problem in self.problems.current()}
         if self.stalled:
             found["state"] = f"starting nothing until the state can be written: {self.stalled}"

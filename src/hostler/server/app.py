@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
-from hostler.runtime.reloading import Reloader
-from functools import partial
 from hostler.config import Config
 from hostler.config.own_certificate import OwnCertificate
 from hostler.runtime.lease_service import LeaseService
+from hostler.runtime.reloading import Reloader
 from hostler.runtime.service import Runtime
 from hostler.server import (
     cache_link,
@@ -52,7 +52,9 @@ class Server:
     app: web.Application
 
 
-def build(runtime: Runtime, lease_service: LeaseService, reloader: Reloader | None = None) -> web.Application:
+def build(
+    runtime: Runtime, lease_service: LeaseService, reloader: Reloader | None = None
+) -> web.Application:
     """Return the application with every route."""
 
     async def healthz(request: web.Request) -> web.Response:
@@ -79,7 +81,10 @@ def build(runtime: Runtime, lease_service: LeaseService, reloader: Reloader | No
 
 @asynccontextmanager
 async def serve(
-    config: Config, ports: Ports | None = None, won: Election | None = None, reloader: Reloader | None = None
+    config: Config,
+    ports: Ports | None = None,
+    won: Election | None = None,
+    reloader: Reloader | None = None,
 ) -> AsyncIterator[Server]:
     """Run all of hostler: take the state's lock, bind the ports, then start the control loop.
 

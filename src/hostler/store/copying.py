@@ -1,13 +1,14 @@
 """Copies a whole state: a backup to a file, its key, or a move from SQLite to PostgreSQL."""
 
 import os
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
 from hostler.errors import StateError
-from hostler.store import schema
+from hostler.store import locations, schema
 from hostler.store.database import Database
 from hostler.store.files import StateFiles, write_private
 from hostler.store.keys import Key, mark_of
@@ -70,21 +71,27 @@ def move(path: Path, url: str, key: Key) -> dict[str, int]:
     The file is then marked as moved and refuses to open, because two copies must never run.
     """
     files = Sqlite(path).existing().files
-    with closing(Store.open(str(path), key)), closing(Postgres(url)) as target:
-        source = Sqlite(path)
-        with target.setting_up("write") as (into, version):
-            if version:
-                raise StateError(f"{target.name} has a state already; move to an empty database")
-            counts = _copy(source, target, into)
-            last = select(func.max(schema.decisions.c.number)).scalar_subquery()
-            into.execute(
-                select(func.setval(func.pg_get_serial_sequence("decisions", "number"), last))
-            )
-            into.execute(schema.leader.update().values(key_check=key.check))
-            # Before the commit, whose answer may be lost.
-            with source.failures("mark"):
-                write_private(files.moved, f"{target.name}\n".encode())
+    source = Sqlite(path)
+    with (
+        closing(Store.open(str(path), key)),
+        into_postgres(source, url, key) as counts,
+        source.failures("mark"),  # before the commit, whose answer may be lost
+    ):
+        write_private(files.moved, f"{locations.shown(url)}\n".encode())
     return counts
+
+
+@contextmanager
+def into_postgres(source: Sqlite, url: str, key: Key) -> Iterator[dict[str, int]]:
+    """Copy a state of the present format into an empty database. The block's end commits it."""
+    with closing(Postgres(url)) as target, target.setting_up("write") as (into, version):
+        if version:
+            raise StateError(f"{target.name} has a state already; name an empty database")
+        counts = _copy(source, target, into)
+        last = select(func.max(schema.decisions.c.number)).scalar_subquery()
+        into.execute(select(func.setval(func.pg_get_serial_sequence("decisions", "number"), last)))
+        into.execute(schema.leader.update().values(key_check=key.check))
+        yield counts
 
 
 def _copy(source: Database, target: Database, into: Connection) -> dict[str, int]:

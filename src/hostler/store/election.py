@@ -17,7 +17,7 @@ from math import inf
 
 from sqlalchemy import Connection, func, select
 
-from hostler.errors import Deposed, StateError
+from hostler.errors import ConfigError, Deposed, StateError
 from hostler.store import schema
 from hostler.store.keys import Key
 from hostler.store.postgres import Postgres
@@ -57,11 +57,12 @@ class Election:
     Calls that reach the database block, and raise `StateError`.
     """
 
-    def __init__(self, url: str, key: Key | None) -> None:
+    def __init__(self, url: str, key: Key | None, why_not_new: str = "") -> None:
         if key is None:
             raise StateError("a state in PostgreSQL needs server.state_key")
         self.database = Postgres(url)
         self.key = key
+        self._why_not_new = why_not_new
         self.deposed = False
         self._ours = _row.c.client == self.database.client
         self._sure_until = -inf
@@ -77,6 +78,8 @@ class Election:
         """Create the state if there is none, and check that our key is its key."""
         database = self.database
         with database.setting_up("open") as (connection, version):
+            if not version and self._why_not_new:
+                raise ConfigError(self._why_not_new)
             if not version:
                 bring_up_to_date(connection, database)
             check, stored = connection.execute(select(_row.c.key_check, _row.c.key)).one()

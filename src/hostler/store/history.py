@@ -52,6 +52,9 @@ class History:
         with self._database.reading() as connection:
             return list(connection.execute(query).mappings())
 
+    def installation_id(self) -> str:
+        return str(self._read(select(schema.installation.c.id))[0]["id"])
+
     def decisions(self, *, since: float = -inf, limit: int = 200, **about: str) -> list[Decision]:
         """Return the last `limit` decisions, oldest first.
 

@@ -8,6 +8,7 @@ import json
 import os
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hostler.errors import StateError
@@ -34,16 +35,20 @@ class Key:
     @classmethod
     def read(cls, files: StateFiles) -> "Key | None":
         """Read the key file beside an SQLite state. Return None if there is none."""
+        return cls.from_file(files.key)
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Key | None":
         try:
-            with files.key.open("rb") as file:
+            with path.open("rb") as file:
                 return cls.parse(decode_text(file.read(200)))
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise StateError(f"cannot read {files.key}: {error.strerror}") from None
+            raise StateError(f"cannot read {path}: {error.strerror}") from None
         except ValueError:
             remedy = "restore it from a backup, or remove it"
-            raise StateError(f"{files.key} is damaged; {remedy}") from None
+            raise StateError(f"{path} is damaged; {remedy}") from None
 
     @classmethod
     def create(cls, files: StateFiles) -> "Key":

@@ -1,5 +1,6 @@
 """`Store`: opens a state under its lock, loads its live records, and commits each step."""
 
+import os
 import threading
 import time
 from collections import defaultdict
@@ -11,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, func, null, select, true
 
 from hostler.core.model.records import Record, Runner
-from hostler.errors import StateError
+from hostler.errors import ConfigError, StateError
 from hostler.store import bulk, reserve, schema
 from hostler.store.batch import Batch
 from hostler.store.database import Database
@@ -54,11 +55,17 @@ class Store:
         self._cleanup = cleanup.pop_all()
 
     @classmethod
-    def open(cls, location: str, key: Key | None = None) -> "Store":
-        """Take the lock, and create or migrate the state. Raises `StateError`."""
+    def open(cls, location: str, key: Key | None = None, why_not_new: str = "") -> "Store":
+        """Take the lock, and create or migrate the state. Raises `StateError`.
+
+        With `why_not_new`, it raises that as a `ConfigError` rather than create one.
+        """
         if not is_postgres(location):
-            return cls._of_file(Sqlite(location), key)
-        election = Election(location, key)
+            database = Sqlite(location)
+            if why_not_new and not os.access(database.files.database, os.F_OK):
+                raise ConfigError(why_not_new)
+            return cls._of_file(database, key)
+        election = Election(location, key, why_not_new)
         with ExitStack() as cleanup:
             cleanup.callback(election.close)
             election.acquire()

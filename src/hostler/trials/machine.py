@@ -29,6 +29,11 @@ from hostler.trials.script import MIN_BUILD_TIMEOUT, Outcome, boot_script, read_
 from hostler.util.http_client import excerpt
 
 
+def checking_name(name: str) -> str:
+    """Return the installation's name under which trial machines are made."""
+    return f"{name[:24]}-check"
+
+
 class Say(Protocol):
     """Tells the user how a trial is going."""
 
@@ -45,7 +50,7 @@ async def try_machine(
     """Run one trial. Its machine has another name prefix, so a running hostler ignores it."""
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="hostler-check-")))
-        us = Installation(f"{config.server.name[:24]}-check", secrets.token_hex(3), scratch)
+        us = Installation(checking_name(config.server.name), secrets.token_hex(3), scratch)
         setup = assemble(config, us)
         for forge in setup.forges.values():
             stack.push_async_callback(forge.close)

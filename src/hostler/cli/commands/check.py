@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from hostler.cli.support.options import config_option, json_option
+from hostler.cli.support.options import as_the_service, config_option, json_option
 from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, parse
 from hostler.config.checks import unconfirmed_guesses
@@ -29,6 +29,7 @@ def command(ctx: click.Context, config_path: Path, live: bool, boot: bool, as_js
 
     Exits 2 if the config is wrong, and 1 if --live finds something that cannot be used.
     """
+    as_the_service(config_path)
     try:
         config = _load(config_path)
     except ConfigError as error:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from hostler.cli.support.api_client import Api
 from hostler.cli.support import pool_access, terminal
-from hostler.cli.support.api_client import HOW_TO_TRUST, running_config
+from hostler.cli.support.api_client import HOW_TO_TRUST, Api, running_config
 from hostler.cli.support.options import (
     config_option,
     is_config_named,

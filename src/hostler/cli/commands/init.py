@@ -12,8 +12,13 @@ from urllib.parse import urlsplit
 
 import click
 
-from hostler.cli.support import prompts
-from hostler.cli.support.options import DEFAULT_CONFIG, json_option, new_config_option
+from hostler.cli.support import prompts, service
+from hostler.cli.support.options import (
+    DEFAULT_CONFIG,
+    is_config_named,
+    json_option,
+    new_config_option,
+)
 from hostler.cli.support.output_files import check_free, save
 from hostler.cli.support.secret_files import file_for, take_out
 from hostler.cli.support.start_flags import options_of, say, start_options
@@ -31,7 +36,7 @@ from hostler.onboarding.trial.container_network import chosen_address
 from hostler.settings import parse_url
 
 HEADING = [
-    "hostler's config. `hostler check --live` tries it, and SIGHUP reloads it.",
+    "hostler's config. `hostler check --live` tries it, and `hostler reload` applies it.",
     "`hostler schema` lists every key.",
 ]
 WEBHOOK_SECRET = ".webhook-secret"  # the suffix of its file
@@ -43,6 +48,7 @@ WEBHOOK_SECRET = ".webhook-secret"  # the suffix of its file
 @click.option(
     "--webhook", metavar="URL", help="Install a webhook; URL is how the forge reaches us."
 )
+@click.option("--system", is_flag=True, help=f"Write {service.CONFIG}, for the systemd service.")
 @click.option("--offline", is_flag=True, help="Call no forge and try no machine.")
 @click.option("--force", is_flag=True, help="Replace a config or its secrets' files.")
 @json_option
@@ -52,6 +58,7 @@ def command(
     /,
     config_path: Path,
     webhook: str | None,
+    system: bool,
     offline: bool,
     force: bool,
     as_json: bool,
@@ -62,6 +69,8 @@ def command(
     On a terminal it asks for what the flags leave out, unless they give --forge and --token.
     It writes nothing until the token and a machine have worked.
     """
+    if system:
+        config_path = _for_the_service(ctx)
     check_free(config_path, force)
     asking = not (flags["forge"] and flags["token"])
     if asking and not sys.stdin.isatty():
@@ -99,13 +108,28 @@ def command(
     webhook_secret = _webhook_secret(config_path, force) if webhook else ""
     if webhook:
         _put_in_forges(builder, "webhook_secret", webhook_secret)
+        for name in builder.tables["forges"]:
+            builder.put(("forges", name, "webhook_url"), f"{webhook}/hooks/{name}")
         if not chosen_address(options.setting("server", "listen") or options.listen):
             _listen_for(builder, webhook, base_dir, source)
     config = builder.config(base_dir, source)
-    files = _save(builder, config, config_path, options.token, webhook_secret, force)
+    token = options.token
+    if system and not offline:  # the service has neither our environment nor our files
+        token = dict(next(iter(config.forges.values())))["token"].get_secret_value()
+    files = _save(builder, config, config_path, token, webhook_secret, force)
+    if system:
+        service.hand_over(files)
     webhooks, remarks = run_to_completion(_install(config, webhook)) if webhook else ({}, [])
     _report(config_path, files, webhooks, remarks, config, as_json)
     ctx.exit(1 if any(webhooks.values()) else 0)
+
+
+def _for_the_service(ctx: click.Context) -> Path:
+    if is_config_named(ctx):
+        raise click.UsageError(f"--system writes {service.CONFIG}, so it cannot go with -c")
+    service.make_directories()
+    os.environ["STATE_DIRECTORY"] = str(service.STATE_DIRECTORY)
+    return service.CONFIG
 
 
 def _address(text: str) -> str:
@@ -214,5 +238,8 @@ def _report(
             click.echo(f"Installed a webhook for {url}.")
     for remark in remarks:
         click.echo(remark)
+    if path == service.CONFIG:
+        click.echo("Start it with `systemctl enable --now hostler`, once the unit is installed.")
+        return
     flag = "" if path == DEFAULT_CONFIG else f" -c {shlex.quote(str(path))}"
     click.echo(f"Start with `hostler run{flag}`; `hostler dashboard{flag}` then shows it.")

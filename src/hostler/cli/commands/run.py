@@ -13,11 +13,9 @@ from typing import Any
 
 import click
 
-from hostler.explain.words import count
-from hostler.runtime.reloading import Reloader
-from hostler.util import systemd
 from hostler.cli.support.options import (
     DEFAULT_CONFIG,
+    as_the_service,
     config_option,
     is_config_named,
     json_option,
@@ -28,20 +26,21 @@ from hostler.cli.support.signal_events import signals_to
 from hostler.cli.support.start_flags import options_of, start_options
 from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, load
-from hostler.errors import ConfigError, HostlerError
+from hostler.explain.words import count
 from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.discovery import find_forge, place_state, prove
 from hostler.onboarding.options import StartOptions
 from hostler.runtime.gc_tuning import short_pauses
 from hostler.runtime.logs.formats import drain_log, log_to_stderr
-from hostler.runtime.logs.logger import Logger, describe
+from hostler.runtime.logs.logger import Logger
+from hostler.runtime.reloading import Reloader
 from hostler.runtime.service import Runtime
 from hostler.server.app import Server
 from hostler.server.auth.access import api_token
 from hostler.server.dashboard import sign_in_link
 from hostler.server.ha.replica import run_replica
 from hostler.store.locations import is_postgres
-from hostler.util import signals
+from hostler.util import signals, systemd
 from hostler.util.redaction import Redactor
 
 STOP_TIMEOUT = 60.0  # more than all the time-outs of an orderly one
@@ -69,6 +68,8 @@ def command(ctx: click.Context, /, config_path: Path, as_json: bool, **flags: An
         _check_usage(ctx, flags)
         builder = _without_file(options_of(flags), Logger(redact))
         read = partial(builder.config, Path.cwd(), FLAGS)
+    else:
+        as_the_service(config_path)
     signals.take_hangup()  # one that has come by now is answered by this read
     config = read()
     redact.learn(config.secrets())
@@ -124,9 +125,7 @@ class _Process:
         try:
             with signals_to(self._hangup, self._stop, STOP_TIMEOUT, self._cut_short):
                 async with short_pauses():
-                    await run_replica(
-                        self._reloader, self._lead, self._stop, self._logger
-                    )
+                    await run_replica(self._reloader, self._lead, self._stop, self._logger)
         finally:
             reloading.cancel()
         self._logger.info("stopped", "stopped; machines are left as they are")

@@ -1,4 +1,4 @@
-"""`hostler state`: backs up the state or its key, or moves it to PostgreSQL."""
+"""`hostler state`: backs up or restores the state, or moves it to PostgreSQL."""
 
 import json
 from pathlib import Path
@@ -8,15 +8,16 @@ import click
 from hostler.cli.support.api_client import running_config
 from hostler.cli.support.options import config_option, json_option
 from hostler.errors import ConfigError
-from hostler.store import copying, locations
+from hostler.store import copying, locations, restoring
 from hostler.store.files import StateFiles
+from hostler.store.keys import Key
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.group("state")
 def command() -> None:
-    """Back up the state or its key, or move it to PostgreSQL."""
+    """Back up or restore the state, or move it to PostgreSQL."""
 
 
 @command.command()
@@ -75,6 +76,33 @@ def move(file: Path, config_path: Path, as_json: bool) -> None:
         raise ConfigError(f'{config_path}: server.data_dir: set it to "{own}", which is in use')
     rows = copying.move(file, server.state, server.key)
     _report(rows, f"to {locations.shown(server.state)}; now start hostler", as_json)
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@click.option(
+    "--key",
+    "key_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The backup's key. Default: FILE-key, or the present state's.",
+)
+@click.option("--force", is_flag=True, help="Even if that could end a running job.")
+@config_option
+@json_option
+def restore(
+    file: Path, key_file: Path | None, force: bool, config_path: Path, as_json: bool
+) -> None:
+    """Put the backup in FILE in the place of the state. Stop hostler first.
+
+    An SQLite state is kept under another name. A PostgreSQL database must be empty.
+    """
+    server = running_config(config_path).server
+    if key_file and server.key:
+        raise ConfigError(f"--key: {config_path} has a server.state_key, which is the one to set")
+    named = Key.from_file(key_file) if key_file else None
+    rows, old = restoring.restore(file, server.state, server.key, named, force)
+    kept = f", and kept the old state as {old}" if old else ""
+    _report(rows, f"from {file}{kept}; now start hostler", as_json)
 
 
 def _report(rows: dict[str, int], where: str, as_json: bool) -> None:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import socket
 import ssl
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,6 @@ from urllib.parse import urlencode, urlsplit
 import click
 from click.core import ParameterSource
 
-from contextlib import suppress
-from functools import partial
-from hostler.errors import StateError
-from hostler.store import read_secret
-from hostler.server.auth.access import key_holders_token
-from hostler.config.loading import salvage_server
-import socket
 from hostler.cli.support.options import (
     DEFAULT_CONFIG,
     config_option,
@@ -29,10 +24,11 @@ from hostler.cli.support.options import (
 )
 from hostler.config import Config
 from hostler.config.certificates import trusting_only
-from hostler.config.loading import load_server
-from hostler.errors import ConfigError, HostlerError, Refused, Unauthorized
-from hostler.server.auth.access import own_token, own_trust, own_url
+from hostler.config.loading import load_server, salvage_server
+from hostler.errors import ConfigError, HostlerError, Refused, StateError, Unauthorized
+from hostler.server.auth.access import key_holders_token, own_token, own_trust, own_url
 from hostler.settings import parse_url
+from hostler.store import read_secret
 from hostler.util.addresses import is_in_clear
 from hostler.util.text import printable
 
@@ -115,7 +111,9 @@ class Api:
             return False
         return True
 
-    def _call(self, method: str, target: str, data: str | None, token: Callable[[], str]) -> tuple[int, object]:
+    def _call(
+        self, method: str, target: str, data: str | None, token: Callable[[], str]
+    ) -> tuple[int, object]:
         parts = urlsplit(self.url)
         connection = (
             HTTPSConnection(parts.netloc, timeout=self.timeout, context=self.trust())

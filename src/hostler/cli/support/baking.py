@@ -11,6 +11,7 @@ from urllib.parse import quote
 from hostler.baking.baker import Baker
 from hostler.baking.records import Records
 from hostler.cli.support.api_client import Api, NotRunning, running_config
+from hostler.cli.support.options import as_the_service
 from hostler.cli.support.start_flags import say
 from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, Setup, assemble, load
@@ -79,6 +80,7 @@ def _either(
     try:
         _ask(running, "GET")
     except NotRunning:
+        as_the_service(path)
         return run_to_completion(_in_this_process(load(path), here, listens))
     return there(running)
 

@@ -17,6 +17,7 @@ from hostler.util.text import printable
 WAIT_INTERVAL = 0.5
 
 force_option = click.option("--force", is_flag=True, help="End its jobs and leases now.")
+all_option = click.option("--all", "every_pool", is_flag=True, help="Every pool.")
 wait_option = click.option("--wait", is_flag=True, help="Return once the machines are gone.")
 
 
@@ -37,29 +38,42 @@ def complete(*kinds: str) -> Callable[[click.Context, click.Parameter, str], lis
 def act(
     api: Api,
     verb: str,
-    target: str,
+    target: str | None,
     kinds: tuple[str, ...],
     *,
+    every_pool: bool = False,
     as_json: bool,
     force: bool = False,
     wait: bool = False,
 ) -> None:
-    """Ask the running hostler to apply `verb` to a pool or a machine, and print the outcome."""
-    pool, machine = _find(api.status(), verb, target.strip(), kinds)
-    path = f"/api/v1/pools/{quote(pool, safe='')}"
-    if machine:
-        path += f"/machines/{quote(machine, safe='')}"
-    outcome = api.ask("POST", f"{path}/{verb}", **({"force": "true"} if force else {}))
-    click.echo(json.dumps(outcome, indent=2) if as_json else _sentence(outcome, machine))
+    """Have the running hostler apply `verb` to pools or a machine, and print the outcome."""
+    if every_pool == (target is not None):
+        raise click.UsageError(f"name a {_one_of(kinds)}, or else give --all")
+    report, outcomes = api.status(), []
+    everything = [(pool["name"], "") for pool in report["pools"] if pool["configured"]]
+    for pool, machine in everything if target is None else [_find(report, verb, target, kinds)]:
+        path = f"/api/v1/pools/{quote(pool, safe='')}"
+        path += f"/machines/{quote(machine, safe='')}" if machine else ""
+        outcomes.append(api.ask("POST", f"{path}/{verb}", **({"force": "true"} if force else {})))
+        if not as_json:
+            click.echo(_sentence(outcomes[-1], machine))
+    if as_json:
+        click.echo(json.dumps({"pools": outcomes} if every_pool else outcomes[0], indent=2))
     if wait:
-        _wait_until_gone(api, set(outcome["leaving"]))
+        leaving = {machine for each in outcomes for machine in each["leaving"]}
+        of_removed_pools = (machine["id"] for machine in report["machines"] if every_pool)
+        _wait_until_gone(api, {*leaving, *of_removed_pools})
+
+
+def _one_of(kinds: tuple[str, ...]) -> str:
+    return " or ".join(kind.removesuffix("s") for kind in kinds)
 
 
 def _find(
     report: dict[str, Any], verb: str, target: str, kinds: tuple[str, ...]
 ) -> tuple[str, str]:
     """Resolve `target` to a pool and a machine. The machine is "" if the target is a pool."""
-    pools = [pool["name"] for pool in report["pools"]]
+    target, pools = target.strip(), [pool["name"] for pool in report["pools"]]
     pool_of = {machine["id"]: machine["pool"] for machine in report["machines"]}
     if target in pools:
         if "pools" not in kinds:
@@ -74,9 +88,8 @@ def _find(
         raise Refused(f"{ends_so[0]} is an orphan, and is already being deleted")
     if ends_so:
         return pool_of[ends_so[0]], ends_so[0]
-    what = " or ".join(kind.removesuffix("s") for kind in kinds)
     hint = suggestion(target, pools if "pools" in kinds else ()) or "; `hostler status` lists them"
-    raise Refused(printable(f"no {what} {quoted(target)}{hint}"))
+    raise Refused(printable(f"no {_one_of(kinds)} {quoted(target)}{hint}"))
 
 
 def _sentence(outcome: dict[str, Any], machine: str) -> str:

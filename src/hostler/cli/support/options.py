@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
+from hostler.cli.support import service
 from hostler.onboarding.state_directory import DATA, state_directory
 
 DEFAULT_CONFIG = Path("hostler.toml")
-INSTALLED_CONFIG = Path("/etc/hostler/hostler.toml")
-CONFIG_HELP = f"The config file. Default: HOSTLER_CONFIG, {DEFAULT_CONFIG} or {INSTALLED_CONFIG}."
+CONFIG_HELP = f"The config file. Default: HOSTLER_CONFIG, {DEFAULT_CONFIG} or {service.CONFIG}."
 
 
 def server_note() -> Path:
@@ -33,14 +33,27 @@ def _new_config_path(ctx: click.Context, _: click.Parameter, path: str | None) -
 
 def _config_path(ctx: click.Context, parameter: click.Parameter, path: str | None) -> Path:
     named = _new_config_path(ctx, parameter, path)
-    if is_config_named(ctx):
-        return named
+    if (found := named if is_config_named(ctx) else default_config()) == service.CONFIG:
+        service.read_secrets()
+    return found
+
+
+def as_the_service(config_path: Path) -> None:
+    """Go on as the service's user, if the installed config was found and not named.
+
+    A command that makes machines or files calls this first.
+    """
+    if config_path == service.CONFIG and not is_config_named(click.get_current_context()):
+        service.become_its_user()
+
+
+def default_config() -> Path:
     if given := os.environ.get("HOSTLER_CONFIG"):
         return Path(given)
     # The directory is tested, so that a user who may not read it is told so.
-    if os.access(DEFAULT_CONFIG, os.F_OK) or not os.access(INSTALLED_CONFIG.parent, os.F_OK):
+    if os.access(DEFAULT_CONFIG, os.F_OK) or not os.access(service.CONFIG.parent, os.F_OK):
         return DEFAULT_CONFIG
-    return DEFAULT_CONFIG if os.access(server_note(), os.F_OK) else INSTALLED_CONFIG
+    return DEFAULT_CONFIG if os.access(server_note(), os.F_OK) else service.CONFIG
 
 
 def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:

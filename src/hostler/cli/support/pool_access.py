@@ -1,6 +1,5 @@
 """Finds the pool and the client for the commands that lease: `exec` and `gitlab`."""
 
-import socket
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from hostler.config.loading import pool_names
 from hostler.errors import PoolNotFound
 from hostler.leasing.client import Client
 from hostler.leasing.values import DEFAULT_TTL, RESTART_TIMEOUT
-from hostler.server.auth.access import own_url
 
 shape_option = click.option(
     "--shape", default="", metavar="LABEL", help="The machine to ask for, such as cpu=8/ram=32."

@@ -15,6 +15,7 @@ from hostler.core.model.state import ForgeState, ProviderState, State
 from hostler.core.reports import Power, Presence, RunnerReport, Sighting
 
 HALTED_FOR = 600.0  # at least; a new machine may read as halted just before it starts
+MAX_NAMED = 20
 
 
 def machines(
@@ -26,7 +27,7 @@ def machines(
         shown_since = began - provider.spec.horizon
         provider.deleted = {key: at for key, at in provider.deleted.items() if at >= shown_since}
     seen_before, provider.orphans = provider.orphans, {}
-    foreign = 0
+    foreign = []
     # A server may still be listed under the id that it had before a rebuild.
     rebuilt = {m.ref for m in provider.machines.values() if m.paid_since} if unknown else set()
     for key, sighting in unknown.items():
@@ -37,7 +38,7 @@ def machines(
         issued = state.ids.issued(key, "m")
         wait = 0.0 if issued else max(HALTED_FOR, 2 * provider.spec.horizon)
         if not (issued or sighting.final):
-            foreign += 1
+            foreign.append(key)
         elif began > seen_before.get(key, now) + wait:
             reason = Reason.ORPHAN() if issued else Reason.ABANDONED()
             orphan = Machine(
@@ -56,9 +57,10 @@ def machines(
         else:
             provider.orphans[key] = seen_before.get(key, now)
     if foreign:
-        backoff.report(
-            state, ProblemKind.FOREIGN_MACHINES(name), Reason.FOREIGN_MACHINES(provider=name)
-        )
+        more = f" and {len(foreign) - MAX_NAMED} more" if foreign[MAX_NAMED:] else ""
+        names = ", ".join(sorted(foreign)[:MAX_NAMED]) + more
+        message = Reason.FOREIGN_MACHINES(provider=name, names=names)
+        backoff.report(state, ProblemKind.FOREIGN_MACHINES(name), message)
     elif state.problems:
         backoff.clear(state, ProblemKind.FOREIGN_MACHINES(name))
 

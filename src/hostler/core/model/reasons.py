@@ -235,9 +235,9 @@ class Reason(Enum):
         "they are kept. Check that its credentials may read them"
     )
     FOREIGN_MACHINES = (
-        "provider {provider} has machines with our name that this state did not make; they are "
-        "left alone. If state was lost, remove by hand those that do not halt and go; if they are "
-        "another hostler's, drain the pools of one, and then give it its own server.name"
+        "provider {provider} has machines with our name that this state did not make: {names}. "
+        "They are left alone. If state was lost, remove by hand those that do not halt and go; if "
+        "they are another hostler's, drain the pools of one, and then give it its own server.name"
     )
     PROBLEM_OVER = "over"
 

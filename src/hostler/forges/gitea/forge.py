@@ -10,7 +10,7 @@ from math import inf
 
 from cachetools import FIFOCache
 
-from hostler.adapters import CacheScope, Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, CannotRerun, Misconfigured, Unavailable
 from hostler.forges import webhook_verification
@@ -224,6 +224,9 @@ class Gitea(ActForge[GiteaConfig]):
     @classmethod
     def cannot_install_webhook(cls, scope: str) -> str:
         return ""
+
+    async def webhooks(self) -> Sequence[Resource]:
+        return await webhook_setup.listed(self._api, self._scope)
 
     async def install_webhook(self, url: str, secret: str) -> str:
         await webhook_setup.install(self._api, self._scope, url, secret)

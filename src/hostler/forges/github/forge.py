@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from cachetools import FIFOCache
 from yarl import URL
 
-from hostler.adapters import CacheScope, Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.core.reports import (
     Demand,
@@ -389,9 +389,15 @@ class GitHub(Forge[GitHubConfig]):
             else ""
         )
 
+    async def webhooks(self) -> Sequence[Resource]:
+        return await webhook_setup.listed(self._api)
+
     async def install_webhook(self, url: str, secret: str) -> str:
         await webhook_setup.install(self._api, url, secret)
         return ""
+
+    async def resources(self) -> Sequence[Resource]:
+        return await self._old_sets.resources()
 
     async def leave(self) -> Sequence[str]:
         return await self._old_sets.delete_all()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from hostler.adapters import Installation
+from hostler.adapters import Installation, Resource
 from hostler.core.events import DemandCounted, JobsHinted
 from hostler.errors import AdapterError, Misconfigured
 from hostler.forges.github.auth import Api
@@ -79,18 +79,25 @@ class OldSets:
         left = []
         for entry in await self._records.entries():
             try:
-                async with self._session(entry) as (sets, session):
-                    if await session.has_runners():
-                        left.append(_left(entry, "it still has runners"))
-                        continue
-                    await sets.delete(entry.id)
-            except (Vanished, Taken):
-                pass  # in the second case it has become somebody else's
+                if not await self._delete(entry):
+                    left.append(_left(entry, "it still has runners"))
             except AdapterError as error:
                 left.append(_left(entry, error))
-                continue
-            await self._records.forget(entry)
         return left
+
+    async def resources(self) -> list[Resource]:
+        entries = await self._records.entries()
+        return [Resource("scale set", each.name, partial(self._delete, each)) for each in entries]
+
+    async def _delete(self, entry: SetRecord) -> bool:
+        """Delete the set and its record. Return False, and keep both, if it has runners."""
+        with suppress(Vanished, Taken):  # in the second case it has become somebody else's
+            async with self._session(entry) as (sets, session):
+                if await session.has_runners():
+                    return False
+                await sets.delete(entry.id)
+        await self._records.forget(entry)
+        return True
 
     async def _retire(self, entry: SetRecord, emit: Emit) -> None:
         try:

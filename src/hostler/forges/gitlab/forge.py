@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hostler.adapters import CacheScope, Installation, Pools, PoolView
+from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.reports import Demand, JobReport, Presence, Registration, RunnerRef, RunnerReport
 from hostler.core.spec import Labels
 from hostler.forges import webhook_verification
@@ -144,6 +144,9 @@ class GitLab(Forge[GitLabConfig]):
     @classmethod
     def cannot_install_webhook(cls, scope: str) -> str:
         return f"gitlab has no API for a job webhook on {scope}" if scope == "instance" else ""
+
+    async def webhooks(self) -> Sequence[Resource]:
+        return await webhook_setup.listed(self._api)
 
     async def install_webhook(self, url: str, secret: str) -> str:
         await webhook_setup.install(self._api, url, secret)

@@ -41,7 +41,7 @@ class ContainerFactory:
         self._pools = pools
         self.images = Images(engine, config.registries)
         self.networks = Networks(engine, owner_labels, config.attach)
-        self._runners = RunnerVolumes(engine)
+        self.runner_volumes = RunnerVolumes(engine)
         self._cloud_role = CloudRole(engine, owner_labels)
         self._gpus = Gpus(engine, config.gpus)
         self._refused: set[int | None] = set()  # values of `disk`
@@ -78,7 +78,7 @@ class ContainerFactory:
         """Pull the image and fetch the runner program. Return the additions that `start` takes."""
         image, options = self.settings(request.pool, request.shape_image)
         await self.images.ensure(request.image or image, "never" if request.image else options.pull)
-        return await self._runners.mount(request.downloads, image, options)
+        return await self.runner_volumes.mount(request.downloads, image, options)
 
     async def start(self, request: MachineRequest, fetched: Mapping[str, Any]) -> Created:
         """Create and start the container.
@@ -123,7 +123,7 @@ class ContainerFactory:
 
     async def close(self) -> None:
         await self.images.close()
-        await self._runners.close()
+        await self.runner_volumes.close()
 
     async def _applies_quotas(self, pool: str) -> bool:
         """Return whether the engine has disk quotas, which only a container's create shows."""

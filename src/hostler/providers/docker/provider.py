@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hostler.adapters import Installation, Pools
+from hostler.adapters import Installation, Pools, Resource
 from hostler.core.reports import MachineRef, Power, Shortage, Sighting
 from hostler.core.sizes import Catalog
 from hostler.core.spec import Site
@@ -252,6 +252,9 @@ class Docker(Provider[DockerConfig]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         raise Unavailable(f"the engine at {self._engine.host} stopped sending events")
+
+    async def resources(self) -> Sequence[Resource]:
+        return await self._factory.runner_volumes.resources()
 
     async def check(self) -> None:
         await self.list()

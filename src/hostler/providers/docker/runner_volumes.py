@@ -9,11 +9,13 @@ import json
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
 from cachetools import TTLCache
 
+from hostler.adapters import Resource
 from hostler.errors import AdapterError, OutcomeUnknown, Unavailable
 from hostler.guest.scripts import digest
 from hostler.providers.docker import container
@@ -61,6 +63,11 @@ class RunnerVolumes:
         if self._fetches.get(name) is fetch:  # it failed, or someone has removed the volume
             del self._fetches[name]
         return {}
+
+    async def resources(self) -> list[Resource]:
+        with self._engine.errors("list volumes"):
+            names = await self._volumes()
+        return [Resource("runner volume", name, partial(self._delete, name)) for name in names]
 
     async def close(self) -> None:
         fetches, self._fetches = self._fetches.values(), {}
@@ -136,9 +143,13 @@ class RunnerVolumes:
 
         The engine keeps those in use, and any other is refilled on demand.
         """
-        from aiodocker import DockerError
-
         for name, made_at in (await self._volumes()).items():
             if float(made_at) < time.time() - KEPT_FOR:
-                with suppress(DockerError):
-                    await (await self._client.volumes.get(name)).delete()
+                await self._delete(name)
+
+    async def _delete(self, name: str) -> bool:
+        from aiodocker import DockerError
+
+        with self._engine.errors(f"delete the volume {name}"), suppress(DockerError):
+            await (await self._client.volumes.get(name)).delete()
+        return not await self._label(name)

@@ -21,7 +21,11 @@ Json = dict[str, Any]
 
 CONCURRENCY = 64  # of each kind of call
 PAGE = 1000
-_SHORT_PAGES = {"describe_instance_types": 100, "get_products": 100}
+_SHORT_PAGES = {
+    "describe_instance_types": 100,
+    "describe_launch_templates": 200,
+    "get_products": 100,
+}
 READ_TIMEOUT = 40
 PRICING = "pricing"
 # Only a few regions serve the price list, each for all the regions of its partition.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import Installation, Pools, PoolView, Resource
 from hostler.core.reports import MachineRef, Sighting
 from hostler.core.sizes import Arch, Catalog
 from hostler.core.spec import Site
@@ -22,7 +22,16 @@ from hostler.errors import (
 from hostler.providers import access, cloud_init, sizing
 from hostler.providers.checking import check_each
 from hostler.providers.clouds import Lookups, expiring_keys, for_pool, sizes
-from hostler.providers.ec2 import checks, faults, images, instances, launch, metadata, site
+from hostler.providers.ec2 import (
+    checks,
+    faults,
+    images,
+    instances,
+    launch,
+    metadata,
+    resources,
+    site,
+)
 from hostler.providers.ec2.api import CONCURRENCY, Api, Json, tag_list
 from hostler.providers.ec2.catalog import Catalogs
 from hostler.providers.ec2.config import (
@@ -230,6 +239,9 @@ class Ec2(Provider[Ec2Config]):
             if reply.get("Output"):
                 return str(reply["Output"])
         return str((await self._api.call("get_console_output", InstanceId=ref)).get("Output") or "")
+
+    async def resources(self) -> Sequence[Resource]:
+        return await resources.made_for(self._api, self.installation.name)
 
     async def check(self) -> None:
         await self._instances.find.ask(self._trial_id)

@@ -5,12 +5,13 @@ Names are unique within a project, so concurrent callers all end up with the sam
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from hostler.adapters import Installation
+from hostler.adapters import Installation, Resource
 from hostler.errors import OutcomeUnknown, Unavailable
 from hostler.providers import access
 from hostler.providers.hetzner import wire
@@ -62,6 +63,18 @@ class Defaults:
             name = access.firewall_name(self._name, ssh_sources(options))
             if firewall := await self._find(wire.Firewall, "firewall", name):
                 _require_closed(firewall, ssh_sources(options))
+
+    async def resources(self) -> list[Resource]:
+        async def delete(kind: str, number: int) -> bool:
+            await self._api.delete(kind, number)
+            return True
+
+        ours = f"{OUR_LABELS}name={self._name}"
+        return [
+            Resource(noun, each.name, partial(delete, kind, each.id))
+            for kind, noun in (("firewall", "firewall"), ("ssh_key", "SSH key"))
+            for each in await self._api.every(wire.Named, f"/{kind}s", label_selector=ours)
+        ]
 
     async def _ensure(
         self, model: type[N], kind: str, name: str, content: Callable[[], dict[str, Any]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import Installation, Pools, PoolView, Resource
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.sizes import Catalog
 from hostler.core.spec import FINGERPRINT, Rate, Site
@@ -193,6 +193,9 @@ class Hetzner(Provider[HetznerConfig]):
         if gets_our_firewall(options) and not ssh_sources(options) and address != server.private:
             raise access.ssh_is_closed(machine.pool, self.name)
         return ConnectInfo("ssh", address, access.SSH_PORT)
+
+    async def resources(self) -> Sequence[Resource]:
+        return await self._defaults.resources()
 
     async def check(self) -> None:
         await self._owned()

@@ -6,13 +6,16 @@ and each deletes its own duplicate.
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
+from hostler.adapters import Resource
 from hostler.errors import Misconfigured, OutcomeUnknown, Unavailable
 from hostler.providers import access
 from hostler.providers.openstack.api import NEUTRON, Api, Json
 from hostler.providers.openstack.config import ServerOptions
 
 DEFAULT_GROUP = 'security_groups = ["default"]'
+DESCRIPTION = "Machines of hostler, which dial out"
 _GROUPS, _RULES = "/security-groups", "/security-group-rules"
 
 
@@ -52,6 +55,21 @@ class Groups:
         if group := await self._oldest(access.firewall_name(self._installation, sources)):
             _admitted(group, sources)
 
+    async def resources(self) -> list[Resource]:
+        wanted = {"description": DESCRIPTION, "project_id": await self._api.project()}
+        return [
+            Resource("security group", group["name"], partial(self._delete, group["id"]))
+            for group in await self._api.pages(NEUTRON, _GROUPS, "security_groups", **wanted)
+            if wanted.items() <= group.items()
+            and access.is_firewall_of(self._installation, group["name"])
+        ]
+
+    async def _delete(self, group: str) -> bool:
+        reply = await self._api.send(NEUTRON, "DELETE", f"{_GROUPS}/{group}")
+        if reply.status not in (204, 404, 409):
+            raise reply.error()
+        return reply.status != 409
+
     async def _oldest(self, name: str) -> Json | None:
         # Another project may share a group of this name with ours, and add rules to it later.
         wanted = {"name": name, "project_id": await self._api.project()}
@@ -60,7 +78,7 @@ class Groups:
         return min(ours, key=lambda each: (each.get("created_at", ""), each["id"]), default=None)
 
     async def _make(self, name: str) -> Json:
-        form = {"name": name, "description": "Machines of hostler, which dial out"}
+        form = {"name": name, "description": DESCRIPTION}
         made = await self._add(_GROUPS, "security_group", form)
         for rule in _inbound(made):  # a cloud may give every new group some
             await self._api.send(NEUTRON, "DELETE", f"{_RULES}/{rule['id']}")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from hostler.adapters import Installation, Pools, PoolView
+from hostler.adapters import Installation, Pools, PoolView, Resource
 from hostler.core.reports import MachineRef, Power, Sighting
 from hostler.core.sizes import Catalog
 from hostler.core.spec import Site
@@ -175,6 +175,9 @@ class OpenStack(Provider[OpenStackConfig]):
     async def console(self, machine: MachineRef) -> str:
         server = await self._servers.find(machine)
         return await self._servers.console(server) if server else ""
+
+    async def resources(self) -> Sequence[Resource]:
+        return await self._groups.resources()
 
     async def check(self) -> None:
         await self.list()

@@ -12,8 +12,8 @@ import structlog
 from aiohttp.http import HttpProcessingError
 from structlog.typing import EventDict, WrappedLogger
 
-from hostler.util import systemd
 from hostler.runtime.logs.buffer import LogBuffer
+from hostler.util import systemd
 from hostler.util.redaction import Redactor
 from hostler.util.text import printable
 
@@ -48,7 +48,9 @@ def drain_log() -> None:
         buffer.drain()
 
 
-def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False, journal: bool = False) -> None:
+def log_to(
+    stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = False, journal: bool = False
+) -> None:
     """Send every logger's lines to `stream`, other libraries' too, with secrets redacted."""
     handler = logging.StreamHandler(stream)
     handler.addFilter(_should_log)
@@ -58,7 +60,9 @@ def log_to(stream: TextIO, redact: Redactor, *, as_json: bool, colour: bool = Fa
     logging.captureWarnings(True)
 
 
-def _formatter(redact: Redactor, as_json: bool, colour: bool, journal: bool = False) -> logging.Formatter:
+def _formatter(
+    redact: Redactor, as_json: bool, colour: bool, journal: bool = False
+) -> logging.Formatter:
     def clean(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
         entry["message"] = entry.pop("event")
         head = {key: entry.pop(key) for key in ("time", "level", "kind", "message") if key in entry}

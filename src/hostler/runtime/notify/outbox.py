@@ -49,7 +49,9 @@ class ProblemWatch:
         outbox, told = self._outbox, self._outbox.told
         changed = sorted(problems.keys() ^ told.keys())
         self._changed_at = {key: self._changed_at.get(key, now) for key in changed}
-        due = [key for key in changed if key != CONFIG and now >= self._changed_at[key] + target.after]
+        due = [
+            key for key in changed if key != CONFIG and now >= self._changed_at[key] + target.after
+        ]
         if problems.get(CONFIG) != told.get(CONFIG):  # someone is waiting for this verdict
             due.append(CONFIG)
         for key in due:

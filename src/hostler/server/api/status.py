@@ -39,7 +39,10 @@ def status(runtime: Runtime) -> dict[str, Any]:
         "now": runtime.clock.now() + offset,
         "stalled": runtime.stalled,
         "problems": [p | {"message": runtime.logger.redact(p["message"])} for p in problems],
-        "pools": [show_pool(pool) for pool in summary.pools],
+        "pools": [
+            show_pool(pool) | {"configured": pool.name in queries.spec.pools}
+            for pool in summary.pools
+        ],
         "forges": [asdict(forge) for forge in summary.forges],
         "machines": [
             show(machine, *_MACHINE)

@@ -10,14 +10,13 @@ from aiohttp import WSMsgType, web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 from yarl import URL
 
-from hostler.runtime.reloading import Reloader
-from hostler.server.api import reload
-from hostler.util import systemd
 from hostler.config.own_certificate import OwnCertificate
 from hostler.errors import StateUnavailable
 from hostler.leasing.streams import MAX_MESSAGE
 from hostler.runtime.logs.logger import Logger
+from hostler.runtime.reloading import Reloader
 from hostler.server import metrics, webhooks
+from hostler.server.api import reload
 from hostler.server.api.routing import refusal
 from hostler.server.auth.access import Grant, grant_for
 from hostler.server.auth.clients import PEER_HEADER, client_address, peer_proof, peers_client
@@ -25,6 +24,7 @@ from hostler.server.http.bodies import read_up_to
 from hostler.server.http.listeners import Ports, serving
 from hostler.server.http.tls import PEER_NAME
 from hostler.store.election import POLL_INTERVAL, Election, Leader
+from hostler.util import systemd
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=2)  # a guest's or a caller's wait may be long
 _HOP_BY_HOP = frozenset({
@@ -55,7 +55,8 @@ async def follow(election: Election, ports: Ports, reloader: Reloader, logger: L
         relay = Relay(http, proof, own.sha256, logger)
         if not await _try_to_lead(election, relay, logger):
             app = relay.app(
-                reloader, lambda given: grant_for(given, reloader.config.server, lambda: election.key.secret)
+                reloader,
+                lambda given: grant_for(given, reloader.config.server, lambda: election.key.secret),
             )
             async with serving(ports, app, own, proof):
                 systemd.announce_ready()

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from hostler.runtime.reloading import Reloader
-from hostler.config import Config
 from hostler.errors import ConfigError, StateUnavailable
+from hostler.runtime.earlier_state import why_not_new
 from hostler.runtime.logs.logger import Logger
+from hostler.runtime.reloading import Reloader
 from hostler.server.app import Server, serve
 from hostler.server.ha.follower import follow
 from hostler.server.http.listeners import bind
@@ -32,7 +32,7 @@ async def run_replica(
         return
     with bind(fixed) as ports:
         while not stop.is_set():
-            election = Election(fixed.state, fixed.key)
+            election = Election(fixed.state, fixed.key, why_not_new(reloader.config))
             try:
                 if await _unless(stop, follow(election, ports, reloader, logger)):
                     async with serve(reloader.config, ports, election, reloader) as server:
