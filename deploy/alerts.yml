@@ -54,6 +54,14 @@ groups:
           summary: "Machines that hostler cannot delete, or does not know, may be costing money ({{ $labels.kind }})."
           action: "hostler status names them."
 
+      - alert: HostlerConfigRefused
+        expr: hostler_problems{kind="config"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "hostler has refused a new config, and will not start with it."
+          action: "hostler status says why. Mend the file, and run hostler reload."
+
       - alert: HostlerJobsNotTaken
         expr: hostler_problems{kind="unserved"} > 0
         for: 5m

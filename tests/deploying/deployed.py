@@ -3,27 +3,23 @@
 import asyncio
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from shlex import quote
 
 from tests.deploying.host import GATEWAY, users_host
+from tests.services.postgres import running_postgres
 from tests.support import ROOT, until
 from tests.test_manual import blocks
 
 COMPOSE = "docker compose -f deploy/compose.yaml"
 HELD = "touch /tmp/mine; until [ -e {go} ]; do sleep 0.2; done; test -e /tmp/mine"
-CONFIG = f"""\
-server = {{ state = "/var/lib/hostler/hostler.db", url = "http://127.0.0.1:8470" }}
-providers.box = {{ kind = "local", whole_instance = true }}
-pools.small = {{ labels = ["unit"], forges = ["main"], warm.idle_time = "0s" }}
-[forges.main]
-kind = "gitea"
-url = "http://{GATEWAY}:3000"
-plain_http = true
-scope = "instance"
-token = "env:GITEA_TOKEN"
-poll = "500ms"
-"""
+FLAGS = (
+    f"--forge http://{GATEWAY}:3000 --plain-http --token env:GITEA_TOKEN --scope instance"
+    " --provider local --labels unit --set forges.main.poll=500ms"
+    " --set pools.small.warm.idle_time=0s"
+)
+CONFIG = "/etc/hostler/hostler.toml"
 # Without its usual units systemd leaves the kernel, which the container shares, as it is.
 BOOT = """\
 rm -r /lib/systemd/system/*.wants /etc/systemd/system/*.wants
@@ -32,10 +28,8 @@ exec /lib/systemd/systemd
 """
 
 
-def manual(word):
-    (lines,) = (
-        text for page, text in blocks("sh") if page == "start/installing.md" and word in text
-    )
+def manual(word, page="start/installing.md", language="sh"):
+    (lines,) = (text for name, text in blocks(language) if name == page and word in text)
     return lines
 
 
@@ -99,28 +93,43 @@ async def systemd(host):
     )
     await until(lambda: as_root("systemctl is-system-running || true") == "running\n", "systemd")
     as_root(
-        "userdel hostler; systemctl start systemd-journald\n"
-        "mkdir /etc/hostler; mkdir -m 777 /open\n"
-        f"printf %s {quote(CONFIG)} >/etc/hostler/hostler.toml\n"
-        f"echo GITEA_TOKEN={gitea.token} | install -m 600 /dev/stdin /etc/hostler/secrets.env\n"
+        "userdel hostler; rm -rf /etc/hostler /var/lib/hostler /usr/local/bin/hostler\n"
+        "systemctl start systemd-journald; mkdir -m 777 /open"
     )
-    as_root(manual("systemctl"))
+    as_root(manual("useradd"))
+    as_root(f"GITEA_TOKEN={gitea.token} {manual('init').strip()} {FLAGS}")
+    assert "small" in as_root(manual("systemctl"))
     try:
         confined = "test $(id -un) = hostler; if touch /open/x; then exit 1; fi"
         gitea.push_jobs(repo, 1, ["unit"], f"{HELD.format(go='/open/go')}; {confined}")
         await until(lambda: gitea.jobs(f"repo:{repo}", "in_progress"), "the job", every=1)
-        as_root("systemctl reload hostler")
-        await logged("config.reloaded")
-        as_root("systemctl restart hostler; systemctl reload hostler")
+        as_root("hostler check; systemctl restart hostler; systemctl reload hostler")
         await logged("with 1 machine")
         as_root(f"kill -9 {unit('MainPID')}")
         await logged("with 1 machine", 2)
-        as_root("touch /open/go")
-        await all_pass(gitea, repo, 1)
 
-        as_root("echo oops >>/etc/hostler/hostler.toml; systemctl restart hostler")
-        await until(lambda: unit("ActiveState") == "failed", "the bad config to stop it")
-        assert (unit("ExecMainStatus"), unit("NRestarts")) == ("2", "0")
+        with running_postgres() as postgres:
+            move = partial(manual, page="guides/moving-to-postgresql.md")
+            as_root(f"echo {quote(postgres.new_database())} >state.url\n{move('install')}")
+            as_root(move("stop"))
+            keys = move("state_key", language="toml").removeprefix("[server]\n")
+            edit = r"sed -i -e '/^state = /d' -e '/^\[server\]/r /dev/stdin'"
+            as_root(f"printf %s {quote(keys)} | {edit} {CONFIG}")
+            as_root("if systemctl start hostler; then exit 1; fi")
+            await logged("`hostler state move")
+            as_root(move("state move"))
+            assert "1 of " in as_root(move("status"))
+            as_root("touch /open/go")
+            await all_pass(gitea, repo, 1)
+
+            as_root(f"echo oops >>{CONFIG}; if systemctl reload hostler; then exit 1; fi")
+            assert "a reload was refused" in as_root("hostler status")
+            warnings = partial(as_root, "journalctl -u hostler -p warning")
+            await until(lambda: "config.refused" in warnings(), "the warning", every=1)
+            assert "config.reloaded" not in warnings()
+            as_root("if systemctl restart hostler; then exit 1; fi")
+            assert (unit("ActiveState"), unit("ExecMainStatus")) == ("failed", "2")
+            assert as_root("find /var/lib/hostler ! -user hostler ! -name '*-moved'") == ""
     finally:
         print(as_root("journalctl -u hostler"))
 

@@ -25,7 +25,7 @@ from tests.e2e.harness import HOSTLER, Hostler
 from tests.e2e.stage import pull_the_plug
 from tests.e2e.test_upgrade import WITH_THE_RELEASED_GUEST
 from tests.services.postgres import run as sql
-from tests.support import ROOT
+from tests.support import ROOT, until
 from tests.test_manual import blocks, merged
 
 pytestmark = pytest.mark.slow
@@ -99,7 +99,9 @@ class Host(Hostler):
             (self.root / path).chmod(0o755)
 
     def moved(self, text):
-        return re.sub(r'(?<=[\s":])(?=/(etc|opt|var)/)', str(self.root), f" {text}").lstrip()
+        return re.sub(
+            r'(?<=[\s":])(?=/(etc|opt|var|usr/local)/)', str(self.root), f" {text}"
+        ).lstrip()
 
     async def follow(self, *steps, **placeholders):
         """Run these blocks of a guide, and return what they print."""
@@ -110,14 +112,14 @@ class Host(Hostler):
             if line.startswith("systemctl "):
                 await self.systemctl(line.removeprefix("systemctl "))
                 continue
-            line = self.moved(re.sub("sudo -u hostler |-o hostler ", "", line))
+            line = self.moved(line.replace("-o hostler ", ""))
             assert all(path.startswith(str(self.root)) for path in re.findall(r"(?<!\S)/\S*", line))
             done = await asyncio.to_thread(
                 subprocess.run,
                 [shutil.which("bash"), "-eo", "pipefail", "-c", line],
                 cwd=self.home,
                 env={"PATH": str(self.tools), "HOME": str(self.home)},
-                stdin=subprocess.DEVNULL,
+                input="y\n",
                 capture_output=True,
                 text=True,
                 timeout=120,
@@ -245,7 +247,7 @@ async def test_a_running_job_and_the_next_pass_when_the_token_is_rotated(host):
 
     (host.home / "new.token").write_text(gitea.new_token(*PERMISSIONS, user=user))
     printed = await host.follow(*guide("rotating-tokens"))
-    assert "config.reloaded" in printed.splitlines()[-1]
+    assert printed.splitlines()[-1].startswith("Reloaded ")
     gitea.api("DELETE", f"/users/{user}/tokens/{old['id']}", None, login)
 
     await host.passes(await host.push())
@@ -277,11 +279,11 @@ async def test_a_drain_saves_a_job_from_a_reboot_and_the_queue_waits_for_the_res
     running = await host.push(held=True)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(host.follow(drain_and_reboot))
-        await host.until(lambda: host.logged("operator.drain"), "the drain")
+        await host.until(lambda: len(host.logged("operator.drain")) == 3, "the drain")
         queued = await host.push()
         await host.waits_for(queued, "paused")
         assert sum(pool["busy"] for pool in (await host.status())["pools"]) == 1
-        assert len(host.logged("operator.drain")) == 1, "the first drain waits for its job"
+        assert len(host.logged("started")) == 1, "the drain waits for the job"
         host.project.let_go()
     await host.passes(running)
     assert len(host.logged("started")) == 2
@@ -325,6 +327,8 @@ async def test_a_job_finishes_across_the_move_to_postgresql(host, postgres):
     await host.follow(install, stop)
     host.config = merged(host.config, tomllib.loads(host.moved(keys)))
     host.write()
+    too_soon = await host.command("run")
+    assert too_soon.returncode == 2 and "`hostler state move " in too_soon.stderr
     assert machine.id in await host.follow(move, status)
     assert (machine.id,) in sql(url, "SELECT id FROM machines")
     host.project.let_go()
@@ -354,15 +358,40 @@ async def test_the_troubleshooting_steps_find_a_wrong_label_and_a_failing_setup(
     assert "config.reloaded" in await host.follow(journal)
 
 
-async def test_removal_leaves_no_machine_runner_or_file(installed):
-    host = installed
+async def test_removal_lets_a_job_finish_and_leaves_nothing_but_what_is_anothers(installed):
+    host, hooks = installed, f"/orgs/{installed.project.owner}/hooks"
     host.config["pools"]["small"]["warm"] = {"min_idle": 1, "listening": True}
-    host.config["pools"]["small"] |= {"grace": "2s", "idle_confirmation": "1s"}
+    host.config["pools"]["small"] |= {"grace": "2s", "idle_confirmation": "1s", "cache": "near"}
+    host.config["forges"]["main"]["webhook_secret"] = "the-webhooks-secret"
+    (cache := host.root / "caches").mkdir()
+    (cache / "notes.txt").write_text("someone else's")
+    host.config["caches"] = {"near": {"path": cache}}
+    others = ["http://127.0.0.1:1/hooks/main", "http://127.0.0.1:1/chat"]
+    for url in (f"{host.url}/hooks/main", *others):
+        config = {"url": url, "content_type": "json"}
+        host.gitea.api("POST", hooks, {"type": "gitea", "config": config, "active": False})
     await host.start()
-    await host.until(lambda: host.project.registrations(host), "a warm runner")
-    drain, stop, delete = guide("removing-hostler")
+    running = await host.push(held=True)
+    await host.until(lambda: len(host.logged("runner.starting")) > 1, "another warm runner")
+    await host.until(lambda: host.logged("cache.started"), "the cache")
+    (cache / "entries" / ("0" * 32)).write_text("an entry")
 
-    await host.follow(drain, stop)
+    refused = await host.command("teardown", "--yes")
+    assert refused.returncode == 1 and "stop it first" in refused.stderr
+    assert all(machine.id in refused.stdout for machine in await host.machines())
+    tear_down, delete = guide("removing-hostler")
+    async with asyncio.TaskGroup() as tasks:
+        printed = tasks.create_task(host.follow(tear_down))
+
+        async def only_the_jobs_machine():
+            return len(await host.machines()) == 1
+
+        await until(only_the_jobs_machine)
+        host.project.let_go()
+    await host.passes(running)
     assert await host.machines() == [] and await host.project.registrations(host) == []
+    assert [hook["config"]["url"] for hook in host.gitea.api("GET", hooks)] == others
+    assert "may be another hostler's" in printed.result() and "/chat" not in printed.result()
+    assert [path.name for path in cache.iterdir()] == ["notes.txt"]
     await host.follow(delete)
     assert list(host.root.rglob("hostler*")) == [host.tools / "hostler"]

@@ -22,12 +22,14 @@ from tests.test_manual import blocks
 
 pytestmark = pytest.mark.slow
 
+# By tests/deploying, in a container, and by tests/cli/test_running.py.
+TESTED_ELSEWHERE = "start/installing.md", "guides/notifications.md"
 LINES = list(
     dict.fromkeys(
         line.removeprefix("$ ").partition("  #")[0].strip()
         for page, text in blocks("sh", "console")
         for line in text.splitlines()
-        if page not in FOLLOWED and re.search(r"(^|[|$] )hostler ", line)
+        if page not in (*FOLLOWED, *TESTED_ELSEWHERE) and re.search(r"(^|[|$] )hostler ", line)
     )
 )
 IMPORTS = [line for line in LINES if "hostler import" in line]
@@ -45,7 +47,7 @@ def shell(line, directory, ours, **env):
     """`ours` replaces what a reader would: addresses, paths and names."""
     for theirs, own in ours.items():
         line = line.replace(theirs, str(own))
-    assert not re.search("https://|/etc/", line), "it would reach beyond the test"
+    assert not re.search("https://|/etc/|--system", line), "it would reach beyond the test"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return subprocess.Popen(
         ["bash", "-o", "pipefail", "-c", line],

@@ -58,6 +58,12 @@ async def test_two_hostlers_on_a_slow_engine_share_one_copy_that_no_machine_can_
     for seen in await asyncio.gather(*(seen_by_a_machine(harness, DOWNLOAD) for _ in range(2))):
         assert seen.count("fetched") == 1 and "Read-only file system" in seen
     assert "its own runner program" not in caplog.text
+    provider = harness.provider()
+    (volume,) = await provider.resources()
+    assert not await volume.delete()
+    for seen in await provider.list():
+        await provider.delete(MachineRef(seen.id, ref=seen.ref))
+    assert await volume.delete() and await provider.resources() == []
 
 
 async def test_the_slower_of_two_hostlers_goes_on_after_podmans_refusals(

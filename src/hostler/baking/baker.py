@@ -249,4 +249,5 @@ def _cause(error: Exception) -> str:
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), max(seconds, 0.0))
+        async with asyncio.timeout(seconds):  # Python 3.11's `wait_for` can swallow a cancel
+            await event.wait()

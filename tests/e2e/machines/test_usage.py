@@ -49,8 +49,9 @@ def test_files_count_as_disk_and_not_as_memory(container_engine):
 
 
 def test_a_peak_between_two_samples_is_seen(docker_engine):
-    used = used_by(docker_engine, take(80))
-    assert 75 * MB <= used.peak_memory < 110 * MB and used.cpu_seconds > 0
+    used = used_by(docker_engine, take(100))
+    # Files that are first read after the peak are taken off it, so it may come out lower.
+    assert 50 * MB <= used.peak_memory < 125 * MB and used.cpu_seconds > 0
 
 
 def test_a_step_that_the_kernel_kills_is_counted_and_one_that_a_job_kills_is_not(container_engine):

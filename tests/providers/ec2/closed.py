@@ -42,6 +42,12 @@ def admitted(group):
 
 
 class Closed:
+    async def test_its_own_template_and_group_can_be_deleted(self, aws):
+        await (box := aws.provider()).delete(await aws.create(box))
+        made = await box.resources()
+        assert [each.kind for each in made] == ["launch template", "security group"]
+        assert all([await each.delete() for each in made]) and await box.resources() == []
+
     async def test_an_instance_admits_nothing_by_default(self, aws, moto):
         vpc = moto.ec2.create_vpc(CidrBlock="10.1.0.0/16")["Vpc"]["VpcId"]
         place = {"VpcId": vpc, "CidrBlock": "10.1.0.0/24", "AvailabilityZone": f"{REGION}a"}

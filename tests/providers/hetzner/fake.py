@@ -73,6 +73,7 @@ class Project:
             [
                 web.post("/v1/servers", self._create),
                 web.post("/v1/{kind:firewalls|ssh_keys}", self._add),
+                web.delete(r"/v1/{kind:firewalls|ssh_keys}/{id:\d+}", self._remove),
                 web.delete(r"/v1/servers/{id:\d+}", self._delete),
                 web.put(r"/v1/servers/{id:\d+}", self._update),
                 web.post(r"/v1/servers/{id:\d+}/actions/{command}", self._act),
@@ -246,6 +247,11 @@ class Project:
         if image["type"] != "snapshot":
             raise Refusal("forbidden", "only snapshots and backups can be deleted")
         self.things["images"].remove(image)
+        return 204, None
+
+    async def _remove(self, request):
+        kind = request.match_info["kind"]
+        self.things[kind].remove(self._find(kind, request.match_info["id"]))
         return 204, None
 
     async def _add(self, request):

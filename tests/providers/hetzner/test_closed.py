@@ -68,3 +68,12 @@ async def test_a_server_with_no_public_address_gets_no_firewall(harness, cloud):
     machine = await harness.running(provider)
     assert "firewalls" not in cloud.bodies[machine.id]
     assert (await provider.connect_info(machine)).address == "10.0.0.2"
+
+
+async def test_its_own_firewall_and_key_can_be_deleted_and_no_others(harness, cloud):
+    before = [list(cloud.things[kind]) for kind in ("firewalls", "ssh_keys")]
+    await harness.create(provider := harness.provider())
+    made = await provider.resources()
+    assert [each.kind for each in made] == ["firewall", "SSH key"]
+    assert all([await each.delete() for each in (*made, *made)])
+    assert [cloud.things[kind] for kind in ("firewalls", "ssh_keys")] == before

@@ -166,8 +166,11 @@ async def test_racing_servers_share_a_group_that_admits_nothing_but_the_ssh_aske
     assert (await harness.call("neutron", "GET", named))["security_groups"] == []
     await asyncio.gather(*(provider._groups.ensure(()) for provider in providers))
     (only,) = (await harness.call("neutron", "GET", named))["security_groups"]
+    (made,) = await providers[0].resources()
+    assert await made.delete() and await providers[0].resources() == []
     machine = await harness.running(providers[0])
-    assert await inbound_rules(harness, machine) == (only["id"], [])
+    assert (await inbound_rules(harness, machine))[1] == [] and made.name == only["name"]
+    assert [await each.delete() for each in await providers[0].resources()] == [False]
     with pytest.raises(Refused, match="add ssh_from = "):
         await providers[0].connect_info(machine)
 

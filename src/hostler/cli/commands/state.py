@@ -83,7 +83,7 @@ def move(file: Path, config_path: Path, as_json: bool) -> None:
 @click.option(
     "--key",
     "key_file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="The backup's key. Default: FILE-key, or the present state's.",
 )
 @click.option("--force", is_flag=True, help="Even if that could end a running job.")
@@ -100,6 +100,8 @@ def restore(
     if key_file and server.key:
         raise ConfigError(f"--key: {config_path} has a server.state_key, which is the one to set")
     named = Key.from_file(key_file) if key_file else None
+    if key_file and not named:
+        raise ConfigError(f"--key: {key_file}: no such file")
     rows, old = restoring.restore(file, server.state, server.key, named, force)
     kept = f", and kept the old state as {old}" if old else ""
     _report(rows, f"from {file}{kept}; now start hostler", as_json)

@@ -125,6 +125,7 @@ class Webhooks:
             web.get(f"{SCOPE}/hooks", self.list_hooks),
             web.post(f"{SCOPE}/hooks", self.create),
             web.patch(SCOPE + r"/hooks/{hook:\d+}", self.update),
+            web.delete(SCOPE + r"/hooks/{hook:\d+}", self.delete),
         ]
         for hook in (f"{PREFIX}/app/hook", SCOPE + r"/hooks/{hook:\d+}"):
             routes.append(web.get(f"{hook}/deliveries", self.deliveries))
@@ -158,6 +159,10 @@ class Webhooks:
         config = (await request.json())["config"]
         hook.url, hook.secret = config["url"], config.get("secret", "")
         return web.json_response(self.rest.shapes.hook(hook.id, hook.scope, hook.url))
+
+    async def delete(self, request: web.Request) -> web.Response:
+        self.webhooks.remove(found(next(iter(self._visible(request)), None)))
+        return web.Response(status=204)
 
     def _deliveries(self, request: web.Request) -> list[Delivery]:
         return found(next(iter(self._visible(request)), None)).deliveries[::-1]
