@@ -4,7 +4,7 @@ import pytest
 
 from hostler.core import events as e
 from hostler.core.actions import ReadDemand, RegisterRunner
-from hostler.core.reports import Demand, JobState
+from hostler.core.reports import Demand, JobState, Presence
 from tests.core.world import World, fault, pool
 
 
@@ -79,3 +79,14 @@ def test_they_are_not_kept_for_a_forge_that_goes_on_refusing():
     world.queue(10)
     world.wait(400)
     assert len(world.machines) <= 1
+
+
+def test_an_agentless_runner_that_is_gone_before_a_poll_shows_its_job_starts_no_other():
+    world, (job,), runner = swamped(1, calls_home=False)
+    job.state = JobState.DONE  # between two reads, and the forge has deleted its runner
+    world.tell(e.RunnerRead(runner.name, world.now, Presence.GONE, None))
+    world.wait(1)
+    assert len(world.created) == 1
+    world.queue()
+    read(world, world.now)
+    assert len(world.created) == 2

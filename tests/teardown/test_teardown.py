@@ -39,6 +39,7 @@ async def torn_down(hostler, *flags):
 @pytest.mark.slow
 async def test_scale_sets_and_webhooks_go_from_github(stage):  # noqa: F811
     async with FakeGitHub() as github:
+        github.gateway.user.permissions["repository_hooks"] = "write"
         main = {"kind": "github", "url": github.url, "scope": "org:acme", "token": github.token}
         hooked = main | {
             "mode": "webhook",

@@ -130,6 +130,8 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
         runners.mark_online(state, runner)
         if runner.state is RunnerState.STARTING:
             mutations.move_runner(state, runner, Trigger.CAME_ONLINE, Reason.ONLINE())
+    elif changed and presence in UNREGISTERED:
+        _vanished(state, runner)
     if presence is Presence.BUSY:
         _busy(state, runner)
     elif runner.working_at is not None:  # only an unbroken busy spell counts as job time
@@ -137,6 +139,14 @@ def observe(state: State, runner: Runner, presence: Presence, began: float) -> N
         state.save(runner)
     if changed:
         state.review_runner(runner)
+
+
+def _vanished(state: State, runner: Runner) -> None:
+    """Handle a runner that the forge has deleted. With no guest, a whole job can look like that."""
+    unseen = not (runner.calls_home or runner.was_busy)
+    if unseen and runner.state in indexes.CAN_TAKE_A_JOB:
+        claims.claim(state, runner)
+        polling.read_soon(state, state.forges[runner.forge])
 
 
 def _busy(state: State, runner: Runner) -> None:
