@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 
 def link_in(line):
-    return re.search(r"Why this job waited or failed: (http\S+)", line)[1]
+    return re.search(r"waited.or.failed\W+(http\S+)", line)[1].partition("#")[0]
 
 
 async def fetch(url):
@@ -53,6 +53,7 @@ async def test_the_link_in_a_log_opens_that_job_alone_and_why_names_who_held_the
         assert (answer["cause"], answer["outcome"]) == ("failed", "failed")
         assert [holder["job"] for holder in answer["held_by"]] == [f"main/{hog.id}"]
         assert "was held by acme/hush-hush" in answer["summary"]
+        assert (await scene.why(link))["id"] == answer["id"]
         page = await chromium.new_page(viewport={"width": 360, "height": 700})
         await page.goto(link)
         text = await page.inner_text("body")

@@ -62,14 +62,14 @@ class Setup:
         return with_secrets(launch, pool)
 
     def job_link(self, forge: str, runner: str) -> str:
-        """Return the line that leads from a runner's job to its page, or "" if there is no link."""
+        """Return the URL of the page of a runner's job, or "" if no browser could reach that."""
         origin = job_links.origin(self.config.server, self.config.forges[forge].url)
         path = job_links.path(self.forges[forge].installation.secret, runner)
-        return origin and f"{job_messages.BEFORE_LINK}{origin}{path}"
+        return origin and f"{origin}{path}"
 
     def with_job_link(self, text: str, forge: str, runner: str) -> str:
         """Return a sentence for the log of a runner's job, followed by the link to its page."""
-        return text and f"{text} {self.job_link(forge, runner)}".rstrip()
+        return text and f"{text} {job_messages.link_line(self.job_link(forge, runner))}".rstrip()
 
     def needs(self, pool: str) -> list[Needs]:
         return needs_of(pool, self.forges.values())

@@ -6,12 +6,15 @@ The sentences are fixed, so that neither a machine's output nor a secret can rea
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.reports import Shortage
 
-BEFORE_LINK = "Why this job waited or failed: "
 LOST = Reason.LOG_MACHINE_LOST()
 RECLAIMED = Reason.LOG_INTERRUPTED()
 REMOVED = Reason.LOG_REMOVED()
 UNDELIVERED = Reason.LOG_UNDELIVERED()
 SHORT_OF = {Shortage.MEMORY: Reason.LOG_OUT_OF_MEMORY(), Shortage.DISK: Reason.LOG_OUT_OF_DISK()}
+
+
+def link_line(url: str) -> str:
+    return url and f"Why this job waited or failed: {url}"
 
 
 def time_limit(seconds: float) -> Message:

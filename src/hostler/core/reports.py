@@ -116,8 +116,7 @@ class RunnerRef:
     labels: Labels = frozenset()
     shape_image: str = ""  # and the image that replaces its pool's, if the shape names one
     shape: str = ""  # as in `MachineRef`
-    # A line for its job's log, with the link to that job's page. Given to `launch`; may be empty.
-    link: str = ""
+    link: str = ""  # the URL of its job's page, if any, for `launch` to put in that job's log
 
 
 class Power(StrEnum):

@@ -1,5 +1,6 @@
 """Find what an operator has asked about, by URL, id or name, and return the answer for it."""
 
+import re
 from difflib import get_close_matches
 
 from hostler.core.model.records import Job, Lease, Machine, Runner
@@ -11,6 +12,7 @@ from hostler.explain.view import View
 from hostler.explain.words import quote
 
 MAX_OTHERS = 50
+_IN_A_LOG = re.compile(r"/jobs/([\w-]+)/[0-9a-f]{32}\b")  # a job's page names its runner
 
 
 class NotFound(Refused):
@@ -21,6 +23,8 @@ async def why(view: View, subject: str) -> Answer:
     subject = subject.strip().strip("<>")  # as a chat or a mail wraps a link
     if not 0 < len(subject) <= MAX_SUBJECT:
         raise Refused(f"name a job, lease, machine or pool, in 1 to {MAX_SUBJECT} characters")
+    if found_runner := _IN_A_LOG.search(subject):
+        subject = found_runner[1]
     if links.is_url(subject):
         return await _of_url(view, subject)
     if pool := next((each for each in view.queries.pools() if each.name == subject), None):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostler.adapters import PoolView
+from hostler.core.job_messages import link_line
 from hostler.core.reports import RunnerRef
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig
@@ -56,7 +57,7 @@ def _named_connection(setup: RunnerSetup, runner: RunnerRef) -> dict[str, Any]:
     """
     connection = {key: runner.credentials[key] for key in ("uuid", "token")}
     whole = {**connection, "url": setup.address, "labels": setup.labels}
-    return {"server": {"connections": {f"{runner.link} on {runner.name}": whole}}}
+    return {"server": {"connections": {f"{link_line(runner.link)} on {runner.name}": whole}}}
 
 
 def _command(setup: RunnerSetup, runner: RunnerRef, settings: Mapping[str, Any]) -> str:

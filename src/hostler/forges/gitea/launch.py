@@ -88,12 +88,20 @@ def _registration(setup: RunnerSetup, runner: RunnerRef) -> str:
     registration = {
         "id": int(runner.ref),
         "uuid": runner.credentials["uuid"],
-        "name": runner.name,
+        "name": _shown_name(runner),
         "token": runner.credentials["token"],
         "address": setup.address,
-        # The runner prints its labels in the job's log. It prints its name too, but workflows use
-        # that as `runner.name`. A hook would have to exist in every job's image.
-        "labels": [*setup.labels, *filter(None, [runner.link])],
+        "labels": setup.labels,
         "ephemeral": True,
     }
     return program.write_private(".runner", json.dumps(registration)) + _OWN_LABELS
+
+
+def _shown_name(runner: RunnerRef) -> str:
+    """Return the name with which the runner begins its job's log. Gitea is never told this one.
+
+    A hook would have to exist in every job's image, and a label would show the link to other
+    repositories. Workflows may put `runner.name` in a shell, so it is one plain word. The runner
+    adds its version with no space, which "#" keeps out of the link's path.
+    """
+    return f"{runner.name},why-it-waited-or-failed={runner.link}#" if runner.link else runner.name

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from hostler.adapters import PoolView
+from hostler.core.job_messages import link_line
 from hostler.guest.launch import Launch, Needs
 from hostler.guest.machine_profile import Network, container_env, shadowed
 from hostler.guest.scripts import assign, compact, exports, optional
@@ -90,7 +91,7 @@ def _starting(installed: str, downloads: str, pool: PoolView) -> str:
 
 def _showing(link: str) -> str:
     """Return shell that has the runner print the link in the job's first step, "Set up job"."""
-    groups = json.dumps([{"group": "hostler", "detail": link}], separators=(",", ":"))
+    groups = json.dumps([{"group": "hostler", "detail": link_line(link)}], separators=(",", ":"))
     return optional(f"printf %s {quote(groups)} >.setup_info")
 
 

@@ -4,6 +4,7 @@ from importlib.resources import files
 from shlex import quote
 
 from hostler.adapters import PoolView
+from hostler.core.job_messages import link_line
 from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab import program
 from hostler.forges.gitlab.config import GitLabConfig
@@ -38,7 +39,7 @@ def launch(config: GitLabConfig, runner: RunnerRef, pool: PoolView | None) -> La
         script = "echo 'hostler: the pool of this runner has left the config' >&2\nexit 1\n"
         return Launch(script, PROBE, stop_signal="QUIT", stop_drains=True)
     # The runner prints its entry's name at the top of the job's log, before anything can fail.
-    title = f"{runner.name}. {runner.link}" if runner.link else runner.name
+    title = f"{runner.name}. {link_line(runner.link)}" if runner.link else runner.name
     token = runner.credentials.get("token", "")
     script, secrets = _set_up(config, pool, runner.name, token, title)
     limit = int(min(pool.max_job_time, _MAX_JOB_TIME))

@@ -131,16 +131,12 @@ class Runner:
         identity = {"x-runner-uuid": self.saved["uuid"], "x-runner-token": self.saved["token"]}
         return rpc(self.saved["address"], method, body, {**identity, **headers})
 
-    def label_names(self) -> list[str]:
-        """Return the labels without their targets. Any other colon is part of a name."""
-        return [re.sub(r"^([^:]*):(host|docker)(:.*)?$", r"\1", label) for label in self.labels]
-
     def serve(self) -> int:
         self.log("info", "Starting job" if self.forgejo else "Starting runner daemon")
         # To Forgejo's runner a bare label means Docker.
         if self.forgejo and any(":" not in label for label in self.labels):
             raise ValueError("daemon Docker Engine socket not found")
-        names = self.label_names()
+        names = [label.partition(":")[0] for label in self.labels]
         me = self.call("Declare", {"version": "v3.3.0", "labels": names})["runner"]
         self.log(
             "info",
@@ -242,8 +238,6 @@ class Job:
         self.runner.log("debug", f"Job.Services: map[{services}]")
         self.runner.log("debug", f"Job.RawContainer: {{{4 if 'container' in self.job else 0} 0 }}")
         self.say(f"{self.runner.saved.get('name')}(version:v3.3.0) received task {self.task['id']}")
-        if not self.runner.forgejo:
-            self.say(f"Runner labels: {', '.join(self.runner.label_names())}")
         heart = threading.Thread(target=self.beat)
         heart.start()
         self.workspace.mkdir(parents=True)
