@@ -103,6 +103,7 @@ ERRORS = [
 ]
 
 WARNINGS = [
+    (P + 'env.PW = "file:deploy.password"', "env.PW: jobs get this very text"),
     (AGENTLESS + P + 'idle_confirmation = "1m"', "can end a running job"),
     ('providers.box.network = "bridge"', "their own loopback"),
     ('server.url = "http://127.0.0.1:9000"', "needs a proxy"),

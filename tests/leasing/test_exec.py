@@ -44,6 +44,14 @@ async def test_on_this_host_it_passes_streams_and_the_exit_code_and_no_secret(sc
     assert_nothing_is_left(scratch)
 
 
+async def test_with_n_it_leaves_its_input_for_the_loop_around_it(scratch, tmp_path):
+    (tmp_path / "lines").write_text("a\nb\n")
+    with (tmp_path / "lines").open() as lines:
+        process = execute(scratch, "--local", "-n", "--", "sh", "-c", "cat; echo end", stdin=lines)
+        assert await finished(process) == (0, "end\n", "")
+        assert lines.read() == "a\nb\n"
+
+
 @pytest.mark.parametrize("moment", ["booting", "running"])
 async def test_ctrl_c_leaves_nothing_behind(scratch, tmp_path, moment):
     place = site(tmp_path, provider={"boot_delay": 300 if moment == "booting" else 0})

@@ -1,7 +1,7 @@
 """Checks across keys and tables that need no adapter."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hostler.config.fences import check_lists
@@ -82,6 +82,11 @@ def check_config(config: Config, problems: Problems) -> None:
         _check_mode(config, pool, at, problems)
         _check_pool(config, pool, at, problems)
         _check_warm(config, pool, at, problems)
+        _check_env(pool, at, problems)
+        for provider, options in pool.provider.items():
+            _check_env(options, (*at, "provider", provider), problems)
+    for name, table in config.providers.items():
+        _check_env(table, ("providers", name), problems)
     used = {
         "forges": {name for pool in config.pools.values() for name in pool.forges},
         "providers": {name for pool in config.pools.values() for name in pool.provider_names},
@@ -89,6 +94,15 @@ def check_config(config: Config, problems: Problems) -> None:
     for section, names in (("forges", config.forges), ("providers", config.providers)):
         for name in (name for name in names if name not in used[section]):
             problems.warn((section, name), f"no pool lists it in its {section}")
+
+
+def _check_env(table: object, at: Place, problems: Problems) -> None:
+    """Warn of a variable that is written like a secret, since `env` is never expanded."""
+    env = getattr(table, "env", None)
+    for name, value in env.items() if isinstance(env, Mapping) else ():
+        if isinstance(value, str) and re.match(r"env:\w+$|file:(?!//)", value):
+            message = "jobs get this very text; to read a secret, move it to the pool's `secrets`"
+            problems.warn((*at, "env", name), message)
 
 
 def _check_mode(config: Config, pool: PoolConfig, at: Place, problems: Problems) -> None:

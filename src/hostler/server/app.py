@@ -25,6 +25,8 @@ from hostler.server import (
 from hostler.server.api import (
     caches,
     images,
+    job_list,
+    lease_list,
     leases,
     logs,
     openapi,
@@ -70,6 +72,8 @@ def build(
     job_page.add_routes(app, runtime)
     shell.add_routes(app, runtime)
     reload.add_routes(app, reloader, partial(routing.grant_of, runtime))
+    job_list.add_routes(app, runtime)
+    lease_list.add_routes(app, runtime)
     images.add_routes(app, runtime)
     caches.add_routes(app, runtime)
     cache_link.add_routes(app, runtime.caches)

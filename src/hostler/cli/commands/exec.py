@@ -44,6 +44,11 @@ def _timeout(text: str) -> float:
         raise ValueError(str(error)) from None
 
 
+async def _no_input() -> AsyncIterator[bytes]:
+    for piece in list[bytes]():
+        yield piece
+
+
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @config_option
 @url_option
@@ -63,6 +68,7 @@ def _timeout(text: str) -> float:
     metavar="DURATION",
     help="How long to wait for a machine. Default: the pool's acquire_timeout.",
 )
+@click.option("-n", "--no-stdin", is_flag=True, help="Leave standard input alone, as in a loop.")
 @click.option("--ssh", "by_ssh", is_flag=True, help="Dial the machine, instead of using its guest.")
 @click.option("--local", is_flag=True, help="Run it on this host, as you, with no isolation.")
 @click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
@@ -73,6 +79,7 @@ def command(
     shape: str,
     env: dict[str, str],
     timeout: float | None,
+    no_stdin: bool,
     by_ssh: bool,
     local: bool,
     words: tuple[str, ...],
@@ -82,7 +89,8 @@ def command(
         raise click.UsageError("--local cannot go with --pool, --shape, -c, --url or HOSTLER_URL")
 
     async def work() -> int:
-        stdin, stdout, stderr = terminal.standard_input(), terminal.writer(1), terminal.writer(2)
+        stdin = _no_input() if no_stdin else terminal.standard_input()
+        stdout, stderr = terminal.writer(1), terminal.writer(2)
         source = _this_host() if local else _pool(config_path, url, pool)
         async with source as found, found.lease(timeout=timeout, shape=shape) as slot:
             if by_ssh:

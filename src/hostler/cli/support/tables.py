@@ -19,9 +19,12 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     return made
 
 
-def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def print_table(
+    headings: Iterable[str], rows: Iterable[Iterable[object]], whole: bool = False
+) -> None:
+    """With `whole`, no cell is cut to fit a terminal, which then wraps the lines."""
     console = Console()
-    if not console.is_terminal:
+    if whole or not console.is_terminal:
         console.width = 4000  # a line for each row, for grep
     console.print(table(headings, rows))
 

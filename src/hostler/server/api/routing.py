@@ -41,6 +41,12 @@ def open_to_sessions(handler: H) -> H:
     return handler
 
 
+def filters_by_pool(handler: H) -> H:
+    """Mark a handler that shows a token only its own pools, so that a limited one may use it."""
+    vars(handler)["filters_by_pool"] = True
+    return handler
+
+
 def bearer(request: web.Request) -> str:
     """Return the request's bearer token, or ""."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -111,5 +117,5 @@ def _check_rights(request: web.Request, granted: Grant) -> None:
         raise Forbidden(f"token {granted.name} is read-only")
     if "pool" in route:
         granted.check(route["pool"])
-    elif granted.pools is not None:
+    elif granted.pools is not None and not hasattr(route.handler, "filters_by_pool"):
         raise granted.beyond_its_pools()

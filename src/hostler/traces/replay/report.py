@@ -21,8 +21,9 @@ def describe(start: Start, points: Sequence[Point], trace: str) -> dict[str, Any
     """Return the report's data. The first point has no warm machines, and begins every curve."""
     study, reactive = start.study, points[0]
     best = advice.best(points)
-    is_reactive = study.warm == reactive.setting.over(study.warm)
-    current = None if is_reactive else study.figures(study.warm)
+    warm = study.warm
+    has_spares = warm.rule.min_idle or warm.rule.scale_factor or warm.timetable or warm.wait_cost
+    current = study.figures(warm) if has_spares else None
 
     def needed(policy: str, share: float) -> float | None:
         own = (p.figures for p in points if p is reactive or p.setting.policy == policy)
@@ -31,7 +32,7 @@ def describe(start: Start, points: Sequence[Point], trace: str) -> dict[str, Any
         return hours and round(hours, 2)
 
     def shown(point: Point) -> dict[str, Any]:
-        config = point.setting.config(study.pool if start.is_named else None, study.warm)
+        config = point.setting.config(study.pool if start.is_named else None, warm)
         about = {"policy": point.setting.policy, "setting": point.setting.label, "config": config}
         return about | asdict(point.figures)
 
