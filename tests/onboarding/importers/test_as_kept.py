@@ -339,6 +339,11 @@ def test_a_reference_that_cannot_be_resolved_is_left_to_fill_in(text):
     assert [pool["max_machines"] for pool in made["pools"].values()] == ["FILL-IN"]
 
 
+def test_a_schedule_that_cannot_be_resolved_is_named_at_the_top():
+    text = run("-", text='{"aws_region": "eu-west-1", "pool_config": ["${local.mornings}"]}').stdout
+    assert "# FILL-IN: -: pool_config: it holds ${local.mornings}" in text
+
+
 def test_variables_in_hcl_may_come_through_a_pipe():
     text = 'runners_maximum_count = 4\ngithub_app = {\n  id = "1"\n}\n'
     assert config_of(run("-", "--json", text=text))["pools"]["linux-x64"]["max_machines"] == 4

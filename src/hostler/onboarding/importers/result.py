@@ -85,7 +85,8 @@ class Result:
             below = dotted(place[len(key) :])
             whole = origin or dotted(key)
             self.left.append(Note(printable(f"{whole}.{below}".rstrip(".")), MAY_BE_SECRET))
-        if words := self.unresolved.get(origin):
+        # A schedule is a list of tables, in which a text cannot stand.
+        if key[-1] != "schedule" and (words := self.unresolved.get(origin)):
             self._claimed.add(origin)
             self._stand_ins[key] = value or None
             blank = [*value, FILL_IN] if isinstance(value, list) else FILL_IN
@@ -206,7 +207,7 @@ class Result:
         trial = ConfigBuilder()
         trial.tables = deepcopy(self.builder.tables)
         for key, value in self._stand_ins.items():
-            trial.get(*key[:-1]).pop(key[-1])
+            trial.get(*key[:-1]).pop(key[-1], None)
             trial.put(key, value)
         return trial.tables
 
