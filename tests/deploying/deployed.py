@@ -93,7 +93,7 @@ async def systemd(host):
     )
     await until(lambda: as_root("systemctl is-system-running || true") == "running\n", "systemd")
     as_root(
-        "userdel hostler; rm -rf /etc/hostler /var/lib/hostler /usr/local/bin/hostler\n"
+        "userdel hostler; rm -rf /etc/hostler; chown 0:0 /var/lib/hostler\n"
         "systemctl start systemd-journald; mkdir -m 777 /open"
     )
     as_root(manual("useradd"))
