@@ -31,10 +31,11 @@ POOLS, MACHINES, WAITING, WORKFLOWS = 10, 10_000, 2_000, 200
 TOKEN = "the-token-of-the-benchmark"
 ROUTES = {
     "problems and pools": "dashboard/present",
-    "charts and cost, 24 h": "dashboard/past?range=24h",
+    "charts, 24 h": "dashboard/past?range=24h",
     "waiting jobs, each with its cause": "dashboard/list?of=waiting",
     "running jobs": "dashboard/list?of=running",
     "machines, filtered": "dashboard/list?of=machines&filter=busy+p3",
+    "cost by workflow": "dashboard/report?by=workflow",
     "why, of the last job in line": f"why?subject={MACHINES + WAITING - 1}",
 }
 
@@ -49,12 +50,9 @@ def job(number, state=JobState.QUEUED, runner=""):
 def write_a_month(location):
     rates = {("seen", ""): 1.0}
     for pool in (f"p{number}" for number in range(POOLS)):
-        measures = ("queued", "busy", "idle", "machine_seconds", "machine_cost", "jobs_seconds")
+        measures = ("queued", "busy", "idle")
         rates |= {(measure, pool): 1.0 for measure in measures}
         rates |= {("waits", pool, str(bin_)): 1.0 for bin_ in range(60, 100)}
-    for flow in map(job, range(WORKFLOWS)):
-        whose = (*flow.labels, flow.repo, flow.workflow)
-        rates |= {(f"workflow_{unit}", *whose): 0.01 for unit in ("seconds", "cost")}
     series, now = Series(), time.time()
     for end in (now - max(step * buckets for step, buckets in RANGES.values()), now):
         series.count(end, rates, {})
@@ -98,7 +96,8 @@ async def time_routes(url):
             took, cpu = statistics.median(times), 1000 * (time.process_time() - used) / len(times)
             measured = f"{took:.0f} ms ({cpu:.0f} of CPU), the first {times[0]:.0f} ms"
             measured += f", {size / 1000:.0f} kB"
-            yield Result(what, measured, "under 100 ms", took < 100)
+            limit = 2000 if "report" in path else 100  # that one reads every live record
+            yield Result(what, measured, f"under {limit} ms", took < limit)
 
 
 async def time_page(server):
@@ -106,7 +105,7 @@ async def time_page(server):
         page = await browser.new_page()
         began = time.perf_counter()
         await page.goto(f"{sign_in_link(server.app, server.url)}&list=machines")
-        for part in ("#costs tbody tr", "#list tbody tr"):
+        for part in ("#demand svg", "#list tbody tr"):
             await page.wait_for_selector(part)
         took = time.perf_counter() - began
         yield Result("from the link to the whole page", f"{took:.2f} s", "under 1 s", took < 1)

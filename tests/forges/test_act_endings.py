@@ -42,7 +42,42 @@ async def test_a_job_that_cleans_up_after_a_cancel_runs_until_it_has(fake, permi
     for _ in range(2):
         assert await states(scene) == {"build": JobState.RUNNING}
     await scene.harness.finish(runner)
+    assert JobState.RUNNING not in (await states(scene)).values()
+
+
+@both
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_a_poll_says_once_how_and_when_a_job_has_ended(fake, stack, kind, restarted):
+    server, scene = await fake(kind)
+    runner, _ = await scene.working()
+    running = (await scene.forge.demand()).jobs
+    await scene.harness.finish(runner)
+    if restarted:
+        old = scene.forge
+        scene.forge = type(old)(old.name, old.config, old.installation, old.pools)
+        stack.push_async_callback(scene.forge.close)
+    (job,) = server.jobs
+    job.started_at, job.finished_at = 1_700_000_000, 1_700_000_042
+    (ended,) = (await scene.forge.demand(running if restarted else ())).jobs
+    assert (ended.conclusion, ended.ran) == ("success", (job.started_at, job.finished_at))
     assert await states(scene) == {}
+
+
+@pytest.mark.parametrize("permissions", [["all"], ["write:organization"]])
+async def test_a_job_that_no_poll_showed_is_found_once_its_runner_is_gone(fake, permissions):
+    server, scene = await fake("gitea")
+    server.tokens[server.token] = set(permissions)
+    for older in server.queue(count=120):
+        server.cancel(older)
+    server.queue(repo="acme/quick")
+    runner = await scene.registered()
+    assert await scene.harness.take(runner)
+    await scene.harness.finish(runner)
+    await scene.forge.deregister(runner)
+    (found,) = (await scene.forge.demand()).jobs
+    assert (found.repo, found.runner, found.conclusion) == ("acme/quick", runner.name, "success")
+    lists = server.calls["jobs"]
+    assert (await states(scene), server.calls["jobs"]) == ({}, lists + 1)
 
 
 async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(fake):

@@ -72,13 +72,15 @@ async def test_a_job_is_named_in_full_with_one_look_at_its_run(fake):
     assert [job.workflow for job in (await scene.forge.demand()).jobs] == ["release.yml", ""]
 
 
-async def test_only_a_few_unlisted_jobs_are_read_by_id(fake):
+async def test_many_unlisted_jobs_are_found_in_lists_and_only_a_few_are_read_by_id(fake):
     server, scene = await fake("gitea")
     known = await scene.queued(count=30)
     for job in server.jobs[10:]:
         server.cancel(job)
+    for job in server.jobs[:10]:
+        job.status = "blocked"
     ended = [job for job in (await scene.forge.demand(known)).jobs if job.state is JobState.DONE]
-    assert len(ended) == server.calls["job"] == MAX_RECHECKS
+    assert (len(ended), server.calls["job"]) == (20, MAX_RECHECKS)
     assert {job.conclusion for job in ended} == {"cancelled"}
 
 

@@ -30,6 +30,7 @@ COMMANDS = {
     "leases": "List and filter callers' leases.",
     "why": "Explain a job, lease, machine or pool.",
     "dashboard": "Open the dashboard, signed in.",
+    "report": "Print what repositories, jobs, pools or teams have cost.",
     "logs": "Show what failed machines left behind.",
     "shell": "Open a terminal on a live or kept machine.",
     "drain": "Empty a pool or a machine, and let its jobs finish.",

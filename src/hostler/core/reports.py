@@ -50,6 +50,7 @@ class JobReport:
     counted: bool = False  # its demand arrives as a count, so this report is only history
     created_at: float | None = None  # Unix time, by the forge: it was not queued before this
     origin: Origin = Origin.UNKNOWN
+    ran: tuple[float, float] | None = None  # once it is done: its start and end, in Unix time
 
 
 class Presence(StrEnum):

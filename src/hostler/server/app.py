@@ -32,6 +32,7 @@ from hostler.server.api import (
     openapi,
     operations,
     reload,
+    report,
     routing,
     shell,
     status,
@@ -74,6 +75,7 @@ def build(
     reload.add_routes(app, reloader, partial(routing.grant_of, runtime))
     job_list.add_routes(app, runtime)
     lease_list.add_routes(app, runtime)
+    report.add_routes(app, runtime)
     images.add_routes(app, runtime)
     caches.add_routes(app, runtime)
     cache_link.add_routes(app, runtime.caches)

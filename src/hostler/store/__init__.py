@@ -7,6 +7,7 @@ records are loaded into the core. Ended records stay as history until they are p
 - Writing: `batch.py` copies a step, `codec.py` and `rows.py` turn records into rows, and `bulk.py`
   inserts them. `schema.py` has the tables; `versions.py` and `migrations/` upgrade them.
 - Reading the past: `history.py`. `opening.py` opens a state without its lock.
+- `costs.py` keeps the daily sums of cost, which outlive history.
 - The two databases: `database.py` is their interface, and `locations.py` parses `server.state`.
 - SQLite: `sqlite.py`, its `files.py`, its `lock.py`, and `reserve.py` for a full disk.
 - PostgreSQL: `postgres.py`, `postgres_tls.py`, and the leader lock in `election.py`.

@@ -1,6 +1,7 @@
 """Queries over past decisions and ended records, and their pruning."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from math import inf
@@ -18,8 +19,10 @@ from sqlalchemy import (
 )
 
 from hostler.core.model.records import Decision, Record
+from hostler.costs.question import Question
+from hostler.costs.report import Period
 from hostler.errors import StateError
-from hostler.store import bulk, schema
+from hostler.store import bulk, costs, schema
 from hostler.store.database import Database
 from hostler.store.opening import open_existing
 from hostler.store.rows import decision_from, indexable, record_from
@@ -157,18 +160,30 @@ class History:
         with self._transaction() as connection:
             bulk.upsert(connection, table, rows)
 
+    def costs(self, question: Question, now: float, is_running: bool = True) -> Period:
+        """Return what machines and jobs have cost in a period."""
+        return costs.read(self._database, question, now, is_running)
+
+    def count_costs(self, now: float) -> int:
+        """Add some ended records to the daily sums, which are quicker to read. Return how many."""
+        with self._transaction() as connection:
+            return costs.count_ended(connection, self._database, now)
+
     def prune(self, before: float, limit: int = 1000) -> int:
         """Delete up to `limit` old decisions and ended records, and return how many.
 
-        Call it until it returns 0. Commits can run between the calls.
+        Call it until it returns 0. Commits can run between the calls. Records are added to the
+        sums of cost first, and a call that only does that returns their number.
         """
         old = {schema.decisions: schema.decisions.c.at < before}
         for table in schema.RECORD_TABLES.values():
-            old[table] = (table.c.live == false()) & (table.c.updated_at < before)
+            ended = (table.c.live == false()) & (table.c.updated_at < before)
+            old[table] = ended & costs.prunable(table)
         removed = 0
         with self._transaction() as connection:
+            counted = costs.count_ended(connection, self._database, time.time(), before)
             for table, condition in old.items():
                 batch = select(*table.primary_key).where(condition).limit(limit - removed)
                 chosen = tuple_(*table.primary_key).in_(batch.correlate(None))
                 removed += connection.execute(table.delete().where(chosen)).rowcount
-        return removed
+        return removed or counted

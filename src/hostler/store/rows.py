@@ -19,7 +19,7 @@ MAX_INDEXED = 2000  # bytes; PostgreSQL refuses an index entry of 2,700
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _REPEATED = {
-    kind: sorted(set(table.c.keys()) - {"live", "updated_at", "data", "sealed"})
+    kind: sorted(set(table.c.keys()) - {"live", "updated_at", "data", "sealed", "counted"})
     for kind, table in RECORD_TABLES.items()
 }
 

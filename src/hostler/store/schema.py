@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import SchemaItem
 
-VERSION = 2
+VERSION = 3
 SUBJECTS = ("pool", "machine", "lease", "runner", "job")
 
 # Compared byte by byte, as in SQLite, whatever the database's language.
@@ -43,6 +43,19 @@ installation = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("committed_at", Double),
+    Column("costs_since", Double),  # the oldest decision when costs were first counted
+)
+
+# See `costs.py`. The names together may be too long for a key, so their digest stands in.
+costs = Table(
+    "costs",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("digest", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("part", "pool", "repo", "workflow", "job")),
+    Column("jobs", Integer, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("cost", Double, nullable=False),
 )
 
 decisions = Table(
@@ -72,7 +85,7 @@ decisions = Table(
 def _records(name: str, *extras: SchemaItem) -> Table:
     """Define a table of records, with each record as JSON in `data`.
 
-    Any extra column but `sealed` repeats one of the record's fields, for queries.
+    Any extra column but `sealed` and `counted` repeats one of the record's fields, for queries.
     """
     return Table(
         name,
@@ -86,10 +99,19 @@ def _records(name: str, *extras: SchemaItem) -> Table:
     )
 
 
+def _countable(name: str, *extras: SchemaItem) -> Table:
+    """Define a table of records that are added to `costs` once they have ended."""
+    where = text("counted IS NULL")
+    index = Index(
+        f"ix_{name}_uncounted", "live", "updated_at", sqlite_where=where, postgresql_where=where
+    )
+    return _records(name, *extras, Column("counted", Boolean), index)
+
+
 RECORD_TABLES = {
-    "machine": _records("machines", Column("pool", Text)),
+    "machine": _countable("machines", Column("pool", Text)),
     "lease": _records("leases", Column("pool", Text), Column("key", Text, index=True)),
-    "runner": _records(
+    "runner": _countable(
         "runners", Column("pool", Text), Column("forge", Text), Column("sealed", LargeBinary)
     ),
     # A re-run may reuse a job's id. Each attempt has its own row.
@@ -99,6 +121,7 @@ RECORD_TABLES = {
         Column("forge", Text),
         Column("run", Text, index=True),
         Column("url", Text, index=True),
+        Column("runner", Text, index=True),
     ),
     "problem": _records("problems"),
     "memo": _records("memos"),

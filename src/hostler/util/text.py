@@ -1,4 +1,9 @@
-"""Make untrusted text safe for a log or a terminal."""
+"""Make untrusted text safe for a log, a terminal or a spreadsheet."""
+
+import re
+
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+FORMULA = re.compile(r"'* *[=+\-@]")
 
 
 def printable(text: str) -> str:
@@ -6,3 +11,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def inert_cell(text: str) -> str:
+    """Return the text as a cell of a CSV file that no spreadsheet will run."""
+    text = printable(text)
+    return f"'{text}" if FORMULA.match(text) else text

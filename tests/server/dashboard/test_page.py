@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from hostler.caching.protocol import Report, RepoUse
-from hostler.core.reports import Usage
+from hostler.core.reports import MachineRef, Usage
 from hostler.errors import NoCapacity
 from hostler.server.dashboard import sign_in_link
 from tests.e2e.harness import TOKEN
@@ -42,6 +42,9 @@ CONTRAST = """() => {
 BACKGROUND = "() => getComputedStyle(document.body).backgroundColor"
 SPILLS = """() => [document.documentElement, document.getElementById("drawer")]
   .some((e) => e.scrollWidth > e.clientWidth)"""
+CUT = """() => [...document.querySelectorAll("#name, tbody th, tbody th *")]
+  .filter((e) => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1)
+  .map((e) => e.textContent)"""
 
 
 @pytest.fixture
@@ -55,12 +58,14 @@ async def page(chromium, scene):
     opened.on("request", lambda request: asked.append(request.url))
     yield opened
     assert [text for text in complaints if not text.startswith("Failed to load resource")] == []
-    assert [url for url in asked if not url.startswith(scene.url) or TOKEN in url] == []
+    assert [
+        url for url in asked if not url.removeprefix("blob:").startswith(scene.url) or TOKEN in url
+    ] == []
 
 
 async def enter(page, scene, place="range=5m"):
     await page.goto(f"{sign_in_link(scene.server.app, scene.url)}&{place}")
-    await expect(page.locator("#costs dl")).to_be_visible()
+    await expect(page.locator("#report dl")).to_be_visible()
 
 
 def figure(page, name):
@@ -106,16 +111,24 @@ async def test_it_follows_jobs_live_and_through_a_restart(page, scene, monkeypat
         await scene.ran(first, second)
         await until(lambda: not scene.state.machines)
     await expect(page.get_by_role("alert")).to_contain_text("hostler does not answer")
+    await page.get_by_role("link", name="7d").click()
+    await expect(page.locator("#charts .empty")).to_have_text(["No data."] * 2)
+    await page.go_back()
     async with scene.running():
         await expect(page.locator("#pulse")).to_have_text("Live")
         await page.reload()
         await expect(page.locator("#waits")).to_contain_text("2 jobs")
         assert max(filter(None, (await scene.get("dashboard/past", range="5m"))["levels"]["busy"]))
         assert (await page.locator("#demand .area.busy").bounding_box())["height"] > 20
-        await page.get_by_role("link", name="Repository").click()
-        names = page.locator("#costs tbody th")
+        await page.get_by_label("First day").fill("2020-01-01")
+        names = page.locator("#report tbody th")
         await expect(names).to_have_count(4)
-        assert sorted(await names.all_inner_texts()) == ["Booting", "Idle", "acme/api", "acme/app"]
+        assert sorted(await names.all_inner_texts()) == [
+            "(booting)",
+            "(idle)",
+            "acme/api",
+            "acme/app",
+        ]
 
         await page.get_by_role("link", name="Finished").click()
         await page.get_by_role("link", name="deploy").click()
@@ -173,10 +186,14 @@ async def test_the_keyboard_does_everything_and_updates_do_not_move_its_focus(pa
         await press("Escape")
         await page.get_by_label("Filter the list").fill("BUILD (7)")
         await expect(page.locator("#list tbody th a")).to_have_text(["build (7)"])
+        await page.reload()
+        await expect(page.locator("#list tbody th a")).to_have_text(["build (7)"])
+        await expect(page.locator("button[data-verb]")).to_have_count(0)
+        await page.get_by_role("button", name="Live").click()
         scene.tables["server"]["tokens"].clear()
         await scene.reload()
         await expect(page.get_by_role("alert")).to_have_text("Your session has ended.")
-        await expect(page.locator("#list")).to_be_hidden()
+        assert not re.search(r"build \(|small|acme", await page.content())
 
 
 async def test_hostile_text_stays_text_and_all_is_legible_in_every_form(page, scene):
@@ -189,7 +206,7 @@ async def test_hostile_text_stays_text_and_all_is_legible_in_every_form(page, sc
         await scene.seen(*jobs)
         await scene.problem("create/gpu/box")
         scene.state.jobs[f"main/{jobs[0].id}"].url = "javascript:window.owned=1"
-        await enter(page, scene, "costs=workflows")
+        await enter(page, scene, "costs=job")
         await expect(page.locator("#list")).to_contain_text(f"{SCRIPT} \\u202e\\u001b[2J [secret]")
         await expect(page.locator("#problems li")).to_contain_text([SCRIPT, SCRIPT])
         await expect(page).to_have_title("(2) hostler")
@@ -257,3 +274,73 @@ async def test_a_cache_shows_by_repository_and_its_failure_is_a_problem(page, sc
         await expect(page.locator(".problem")).to_contain_text("near: the bucket ci is full")
         await page.set_viewport_size({"width": 380, "height": 900})
         assert not await page.evaluate(SPILLS)
+
+
+async def test_an_operator_changes_nothing_until_it_is_confirmed(page, scene):
+    scene.pool["warm"] = {"min_idle": 1}
+    async with scene.running():
+        await scene.busy()
+        await page.goto(f"{scene.url}/#list=machines")
+        await page.get_by_label("API token").fill(TOKEN)
+        await page.get_by_role("button", name="Sign in").click()
+        dialog, rows = page.get_by_role("alertdialog"), page.locator("#list tbody tr")
+
+        async def press(where, verb, answer=None):
+            await where.get_by_role("button", name=verb).click()
+            await dialog.get_by_role("button", name=answer or verb).click()
+
+        await expect(rows).to_contain_text(["idle", "busy"])
+        await press(page.locator("#pools"), "Drain", "Cancel")
+        await press(page.locator("#pools"), "Pause")
+        await expect(page.locator("#pools .tag")).to_have_text("paused")
+        await press(rows.last, "Remove")
+        await expect(dialog).to_contain_text("has a job or a lease")
+        await page.keyboard.press("Escape")
+        await press(rows.first, "Remove")
+        await expect(rows).to_have_count(1)
+        await press(rows, "Drain")
+        await expect(page.get_by_role("status")).to_contain_text("It waits for 1 job to finish.")
+        await press(page.locator("#pools"), "Resume")
+        await expect(page.get_by_role("status")).to_have_text("Pool small is active.")
+        noted = scene.runtime.store.history.decisions(pool="small")
+        assert [d.message.split()[:5] for d in noted if d.kind.startswith("operator.")] == [
+            ["token", "admin", "asked", "to", verb]
+            for verb in ("pause", "remove", "drain", "resume")
+        ]
+        await page.get_by_role("link", name="Removed").click()
+        await expect(rows).to_contain_text("operator")
+        await page.goto(f"{scene.url}/#pool=gone")
+        await expect(page.locator("#scope h2")).to_have_text("No such pool: gone")
+        await expect(page.locator("#figures")).to_be_hidden()
+
+
+async def test_every_repository_has_a_row_with_its_whole_name_and_bad_ends_look_so(page, scene):
+    scene.provider["price"], scene.pool["max_machines"] = 36, 4
+    scene.tables["server"]["name"] = "eu-west-ci-main"
+    repos = [f"acme/customer-onboarding-service-of-the-region-{n}" for n in range(3)]
+    async with scene.running():
+        jobs = [
+            scene.gitea.queue(repo=repo, name=f"=test {'x' * 70} ({repo[-1]})", run=run)[0]
+            for repo, run in zip(repos, ("true", "exit 1"), strict=False)
+        ]
+        lost = await scene.busy(repo=repos[2], name="killed")
+        await scene.box.delete(MachineRef(scene.state.runners[lost.runner.name].machine))
+        await scene.ran(*jobs, lost)
+        await enter(page, scene, "list=finished&costs=job&from=2020-01-01")
+        names = page.locator("#report tbody th")
+        await expect(names.filter(has_text="acme/customer")).to_have_count(3)
+        for width in (1280, 390, 360):
+            await page.set_viewport_size({"width": width, "height": 800})
+            assert (await page.evaluate(CUT), await page.evaluate(SPILLS)) == ([], False)
+            assert (await page.locator("#name").bounding_box())["height"] < 35
+        for word in ("failed", "lost"):
+            await page.get_by_label("Filter the list").fill(word)
+            await expect(page.locator("#list .state.fault")).to_have_text([word])
+        await page.get_by_label("Search the report").fill("REGION-1 test")
+        await expect(names).to_have_text([f"{repos[1]} / ci.yml / {jobs[1].name}"])
+        async with page.expect_download() as saved:
+            await page.get_by_role("button", name="Download CSV").click()
+        lines = (await (await saved.value).path()).read_text().splitlines()
+        assert lines[0] == "name,jobs,seconds,cost" and len(lines) == 6
+        await page.get_by_role("button", name="Sign out").click()
+        assert not re.search("acme|eu-west", await page.content() + page.url)

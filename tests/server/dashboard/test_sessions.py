@@ -1,6 +1,7 @@
 """Who may see what, through the real server."""
 
 import asyncio
+import hmac
 import json
 import time
 
@@ -17,6 +18,7 @@ DATA = (
     "dashboard/present",
     "dashboard/past?range=1h",
     "dashboard/list?of=running",
+    "dashboard/report",
     "why?subject=1",
 )
 
@@ -46,21 +48,58 @@ async def test_data_needs_a_token_that_sees_every_pool_and_a_read_only_one_will_
             assert await statuses(scene, secret) == {status}
         assert [await sign_in(scene, s) for s in ("", "é", "a-teams-token")] == [401, 401, 403]
         assert await statuses(scene, READER, ["dashboard/link"], "POST") == {403}
-        bad = ("past?range=1y", "list?of=secrets", "list?of=running&page=-1")
+        bad = ("past?range=1y", "list?of=secrets", "list?of=running&page=-1", "report?by=x")
         assert await statuses(scene, READER, [f"dashboard/{path}" for path in bad]) == {400}
 
 
-async def test_a_session_made_from_the_admin_token_only_reads_the_dashboard(scene):
+async def test_a_session_made_from_the_admin_token_reaches_only_the_dashboards_routes(scene):
     async with scene.running():
         given = await sign_in(scene, TOKEN)
         assert TOKEN not in given and await statuses(scene, given) == {200}
         assert await statuses(scene, given, ["status", "pools/small/leases/key", "logs"]) == {401}
-        assert await statuses(scene, given, ["dashboard/link", "pools/small/pause"], "POST") == {
-            401
-        }
+        assert await statuses(scene, given, ["dashboard/link"], "POST") == {401}
+        assert await statuses(scene, given, ["pools/small/drain?force=true"], "POST") == {403}
         assert await sign_in(scene, given) == 401, "it cannot renew itself"
         _, until, proof = given.split(".")
-        assert await statuses(scene, f"pass.{int(until) + 1}.{proof}") == {401}
+        assert await statuses(scene, f"operator.{int(until) + 1}.{proof}") == {401}
+
+
+async def test_only_a_session_from_a_token_that_may_operates_and_the_log_names_it(scene):
+    tokens = scene.tables["server"]["tokens"]
+    tokens["ops"] = {"token": "the-token-of-ops"}
+
+    async def pauses(session):
+        return await statuses(scene, session, ["pools/small/pause"], "POST")
+
+    async def from_link(query):
+        _, link = await call(scene, "POST", f"/api/v1/dashboard/link{query}", "the-token-of-ops")
+        return await sign_in(scene, code_of(link["fragment"]))
+
+    async with scene.running():
+        until = int(time.time()) + 60
+        proof = hmac.digest(scene.runtime.store.secret, f"pass {until} {TOKEN}".encode(), "sha256")
+        of_an_older_release = f"pass.{until}.{proof.hex()}"
+        for reader in (await sign_in(scene, READER), await from_link(""), of_an_older_release):
+            assert (await statuses(scene, reader), await pauses(reader)) == ({200}, {403})
+            assert await pauses(reader.replace("pass", "operator")) == {401}
+        assert not scene.runtime.core.queries.pool("small").paused
+        operators = await sign_in(scene, "the-token-of-ops"), await from_link("?operate=true")
+        assert [await pauses(session) for session in operators] == [{200}, {200}]
+        noted = scene.runtime.store.history.decisions(pool="small")
+        assert [d.message for d in noted if d.kind == "operator.pause"] == [
+            "token ops asked to pause pool small, from 127.0.0.1, on the dashboard"
+        ] * 2
+        tokens["ops"]["read_only"] = True
+        await scene.reload()
+        assert [await pauses(session) for session in operators] == [{403}, {403}]
+
+
+async def test_the_most_machines_are_those_that_the_providers_cap_allows(scene):
+    scene.provider["max_machines"], scene.pool["max_machines"] = 8, 10
+    scene.tables["pools"]["big"] = scene.pool | {"labels": ["big"], "max_machines": 5}
+    async with scene.running():
+        shown = await scene.get("dashboard/present")
+    assert [part["max_machines"] for part in (shown["total"], *shown["pools"])] == [8, 8, 5]
 
 
 async def test_a_session_outlives_a_restart_but_not_its_token_or_its_week(scene, monkeypatch):

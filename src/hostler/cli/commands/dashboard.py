@@ -14,8 +14,9 @@ from hostler.cli.support.options import json_option
 
 @click.command("dashboard")
 @api_options
+@click.option("--operate", is_flag=True, help="Let that browser pause, resume, drain and remove.")
 @json_option
-def command(api: Api, as_json: bool) -> None:
+def command(api: Api, operate: bool, as_json: bool) -> None:
     """Open the dashboard, signed in.
 
     It prints a link that works once, within ten minutes, and lets that browser read. On a desktop
@@ -23,7 +24,9 @@ def command(api: Api, as_json: bool) -> None:
     """
 
     def link() -> str:
-        fragment = api.ask("POST", "/api/v1/dashboard/link")["fragment"]
+        fragment = api.ask("POST", "/api/v1/dashboard/link", operate=json.dumps(operate))[
+            "fragment"
+        ]
         return f"{api.url}/{fragment}"
 
     click.echo(json.dumps({"url": link()}) if as_json else link())

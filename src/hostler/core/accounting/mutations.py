@@ -5,7 +5,7 @@ logged as a decision. A job's state follows its forge instead; see `lifecycle/jo
 """
 
 from hostler.core.accounting import budget, capacity, caps, indexes, provider_choice
-from hostler.core.model import transitions
+from hostler.core.model import spans, transitions
 from hostler.core.model.ids import spell
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import (
@@ -68,15 +68,21 @@ def move_machine(
     state: State, machine: Machine, trigger: Trigger, reason: Message, warning: bool = False
 ) -> None:
     to = transitions.follow(transitions.MACHINE, machine.id, machine.state, trigger)
+    _keep_span(state, machine.id, spans.of_machine(machine, state.now))
+    machine.billing_period = state.providers[machine.provider].spec.billing_period
     machine.state, machine.since, machine.reason = to, state.now, reason
     machine.call_failures, machine.next_call_at, machine.resume_accepted = 0, NEVER, False
     _machine_moved(state, machine, warning)
     if to is MachineState.GONE:
         del state.machines[machine.id], state.leases_on[machine.id]
         state.timers.cancel((Wake.MACHINE, machine.id))
-        period = state.providers[machine.provider].spec.billing_period
-        if unused := machine.paid_ahead(state.now, period):
+        if unused := machine.paid_ahead(state.now, machine.billing_period):
             budget.accrue(state, state.pool_of(machine), machine.price * unused / 3600)
+
+
+def _keep_span(state: State, owner: str, span: spans.Span | None) -> None:
+    if span and span.end > span.start:
+        state.save(span.memo(owner))
 
 
 def _machine_moved(state: State, machine: Machine, warning: bool) -> None:
@@ -140,6 +146,7 @@ def add_lease(state: State, lease: Lease) -> None:
 
 def move_lease(state: State, lease: Lease, trigger: Trigger, reason: Message) -> None:
     to = transitions.follow(transitions.LEASE, lease.id, lease.state, trigger)
+    _keep_span(state, lease.id, spans.of_lease(lease, state.machines.get(lease.machine), state.now))
     lease.state, lease.since, lease.reason, lease.command_sent = to, state.now, reason, False
     lease.answered = False
     if to is LeaseState.RELEASING or to is LeaseState.ENDED:

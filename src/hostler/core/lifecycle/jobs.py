@@ -163,7 +163,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
     """Copy the report's details to the job. Return True if any of them is new."""
     old = (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted, job.origin,
+        job.conclusion, job.counted, job.origin, job.ran,
     )  # fmt: skip
     new = (
         report.labels if report.labels or not RANK[report.state] else job.labels,
@@ -177,6 +177,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         report.conclusion or job.conclusion,
         report.counted,
         report.origin or job.origin,
+        (report.ran or job.ran) if report.state is JobState.DONE else None,
     )
     if new == old:
         return False
@@ -184,7 +185,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         indexes.unindex_job(state, job)
     (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted, job.origin,
+        job.conclusion, job.counted, job.origin, job.ran,
     ) = new  # fmt: skip
     forge.has_handles = forge.has_handles or bool(job.handle)
     return True

@@ -211,6 +211,7 @@ class Machine(InPool):
     shape: str = ""
     size: Size | None = None  # the most that it can be, until its provider has said
     judged_by: str = ""  # a runner that has ended: the machine has failed if its job has
+    billing_period: float = 0.0  # its provider's, at its last move
 
     only_runner: "Runner | None" = volatile(None)  # if agentless; the console may outlast it
     calling: bool = volatile(False)  # one provider call at a time
@@ -435,6 +436,7 @@ class Job:
     former_runner: str = ""  # had it before its id was queued again
     tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `unassigned_jobs`
     origin: Origin = Origin.UNKNOWN
+    ran: tuple[float, float] | None = None  # its start and end, by the forge's clock
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began

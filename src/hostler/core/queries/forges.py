@@ -28,6 +28,8 @@ class ForgeQueries:
         self.jobs: Mapping[str, Job] = forge.jobs
         self.lists_all_queued = forge.complete  # its last read showed every queued job
         self.is_unreadable = forge.reading.failures > 0
+        # When its last poll began, unless one is under way.
+        self.polled_at = None if forge.reading.in_flight else forge.reading.began
 
     def recent_job(self, job_id: str) -> Job | None:
         """Return a job that is live, or has ended within about an hour."""

@@ -56,10 +56,3 @@ def idleness(state: State, machine: Machine) -> Idleness:
 
 def is_kept(machine: Machine) -> bool:
     return machine.state is MachineState.DRAINING and bool(machine.kept_until)
-
-
-def is_billed(machine: Machine) -> bool:
-    exists = machine.confirmed_at is not None and machine.live
-    return exists and (
-        machine.state is not MachineState.SUSPENDED or bool(machine.contribution.cost)
-    )

@@ -75,10 +75,6 @@ class Queries:
         """Whether the machine has failed, and stays for inspection under `keep_failed`."""
         return machines.is_kept(machine)
 
-    def is_billed(self, machine: Machine) -> bool:
-        """Whether the provider charges for the machine at this moment."""
-        return machines.is_billed(machine)
-
     def backoff(self, keys: tuple[ProblemKey, ...]) -> Problem | None:
         """Return the first of these problems whose backoff has not run out."""
         return backoff.blocking(self._state, keys)

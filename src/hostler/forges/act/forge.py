@@ -158,6 +158,7 @@ class ActForge(Forge[C]):
         # The server deletes a one-job runner when its job ends, so one that is there ended none.
         if not (found := await self._find_runner(runner)):
             self._running_jobs.forget(runner)
+            self._runner_was_deleted(runner)
             return False
         had_job = await self._release(runner, found)
         path = f"{self._runners_route(runner.repo)}/{found.id}"
@@ -338,6 +339,9 @@ class ActForge(Forge[C]):
         if path.startswith(f"{self._scope.route}/") and (now := _NAMED_SCOPE.search(reply.url)):
             self._scope_is_called(now[1] or now[2])
         return reply
+
+    def _runner_was_deleted(self, runner: RunnerRef) -> None:
+        """Hear that the server has deleted a runner, which it does when the runner's job ends."""
 
     def _scope_is_called(self, name: str) -> None:
         self._scope_name.seen(name)

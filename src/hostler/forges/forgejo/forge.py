@@ -31,6 +31,7 @@ from hostler.forges.act.rpc import NewRunner, Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.forgejo import launch, wire
 from hostler.forges.forgejo.cache_scopes import cache_scope
+from hostler.forges.forgejo.endings import Endings
 from hostler.forges.forgejo.history import ForgejoHistory
 from hostler.forges.forgejo.runs import Runs
 from hostler.forges.history import JobHistory
@@ -82,6 +83,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         # A fence goes by the name, so it must not stay unknown, nor outlive a transfer for long.
         self._repos = Lookups("", NAME_KEPT_FOR if self._fences else inf)
         self._runs = Runs(self._api)
+        self._endings = Endings(self._runs.tasks_page, installation.notes, f"forgejo/{name}/tasks")
         self._refused: FIFOCache[tuple[str, int], None] = FIFOCache(MAX_REMEMBERED)  # runner, task
 
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
@@ -98,7 +100,11 @@ class Forgejo(ActForge[ForgejoConfig]):
             demand = replace(demand, problem="the runners take too long to read")
         self._note_holders(demand)
         self._running_jobs.asked_about(recheck)
-        return await self._running_jobs.completed(demand)
+        demand = await self._running_jobs.completed(demand)
+        ours = [job for job in jobs if self._offers.fit(job.labels)]
+        return replace(
+            demand, jobs=(*demand.jobs, *await self._endings.after(demand, ours, recheck))
+        )
 
     async def _read_job(self, job: JobReport) -> JobReport | None:
         return self._fate(job, await self._list_jobs())

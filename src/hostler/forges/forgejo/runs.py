@@ -58,7 +58,7 @@ class Runs:
             due[repos[task]].append(task)
 
         async def read(repo: str) -> dict[int, RunFacts]:
-            found = await self._tasks_page(repo, 1)
+            found = await self.tasks_page(repo, 1)
             return {one.id: RunFacts("", origin_of(one.event)) for one in found}
 
         turns = list(due.items())[:AT_ONCE]
@@ -90,12 +90,12 @@ class Runs:
 
     async def _find_task(self, repo: str, wanted: int) -> wire.Task | None:
         for page in range(1, MAX_TASK_PAGES + 1):
-            tasks = await self._tasks_page(repo, page)
+            tasks = await self.tasks_page(repo, page)
             if not tasks or tasks[-1].id <= wanted:
                 return next((task for task in tasks if task.id == wanted), None)
         return None
 
-    async def _tasks_page(self, repo: str, page: int) -> Sequence[wire.Task]:
+    async def tasks_page(self, repo: str, page: int) -> Sequence[wire.Task]:
         path = f"/api/v1/repos/{repo}/actions/tasks"
         reply = await self._api.call("GET", path, params=page_params(page, 50))
         return reply.parse(wire.Tasks).workflow_runs or ()

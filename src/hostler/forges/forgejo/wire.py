@@ -1,11 +1,14 @@
 """The fields that hostler reads of Forgejo's API replies."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel, RootModel
 
 from hostler.core.fences import UNNAMED
 from hostler.core.reports import JobReport, JobState, Origin, Presence
 from hostler.forges.act.lookups import RunFacts
 from hostler.forges.job_labels import bounded
+from hostler.forges.job_times import Moment, ran
 from hostler.forges.workflow_events import origin_of
 
 # Forgejo gives a job without `runs-on` to nobody, so it asks for a label that no pool has.
@@ -125,10 +128,22 @@ class Task(BaseModel):
     run_number: int = 0  # its run's `index_in_repo`
     event: str = ""
     status: str = ""
+    run_started_at: Moment = None  # its own start, despite the name
+    updated_at: Moment = None
 
     @property
     def conclusion(self) -> str:
         return self.status if self.status in ("success", "failure", "cancelled") else ""
+
+    def concluding(self, job: JobReport) -> JobReport:
+        """Return its job as ended. A task's last update is its end, until its log is tidied."""
+        return replace(
+            job,
+            state=JobState.DONE,
+            conclusion=self.conclusion,
+            origin=job.origin or origin_of(self.event),
+            ran=ran(self.run_started_at, self.updated_at),
+        )
 
 
 class Tasks(BaseModel):

@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
-from cachetools import FIFOCache
-
 from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, CannotRerun, Misconfigured, Unavailable
@@ -20,6 +18,7 @@ from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.gitea import launch, webhook_setup, wire
+from hostler.forges.gitea.endings import Endings
 from hostler.forges.gitea.history import GiteaHistory
 from hostler.forges.gitea.reruns import Reruns
 from hostler.forges.gitea.runs import Runs
@@ -32,7 +31,6 @@ from hostler.util.http_client import Reply
 from hostler.util.text import printable
 
 MAX_RECHECKS = 8  # in one read of demand
-MAX_UNDESCRIBED = 1000
 MAX_TASK_PAGES = 40
 VERSION_KEPT_FOR = 600.0
 MAX_WARNED_OF = 1000  # jobs without labels, by name
@@ -63,8 +61,7 @@ class Gitea(ActForge[GiteaConfig]):
         super().__init__(name, config, installation, pools)
         self._runs = Runs(self._api, self._scope.route)
         self._reruns = Reruns(self._api, self._write)
-        # Jobs whose end a webhook reported before their run was known. A poll reads them again.
-        self._undescribed: FIFOCache[str, JobReport] = FIFOCache(MAX_UNDESCRIBED)
+        self._endings = Endings(self._page_of_jobs)
         self._owner = self._scope.name  # for the scope "user", learned with the first read
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
@@ -102,13 +99,27 @@ class Gitea(ActForge[GiteaConfig]):
         demand = await self._running_jobs.completed(
             Demand((*jobs.values(),), *flags, problem=problem)
         )
-        shown = {job.id for job in demand.jobs}
-        asked = {job.id: job for job in (*recheck, *self._undescribed.values())}
-        unlisted = [job for job in asked.values() if job.id not in shown][:MAX_RECHECKS]
-        for number in (*shown, *(job.id for job in unlisted)):
-            self._undescribed.pop(number, None)
-        fresh = filter(None, await asyncio.gather(*map(self._recheck, unlisted)))
-        return replace(demand, jobs=(*demand.jobs, *fresh))
+        return replace(demand, jobs=(*demand.jobs, *await self._unlisted(demand, recheck)))
+
+    async def _unlisted(self, demand: Demand, recheck: Sequence[JobReport]) -> list[JobReport]:
+        """Read the jobs that have left the lists, and those of `recheck` that are not in them."""
+        endings, shown = self._endings, {job.id for job in demand.jobs}
+        endings.follow(filter(self._may_be_ours, demand.jobs), demand.running_complete)
+        endings.unread.update({job.id: job for job in recheck})
+        for number in shown & endings.unread.keys():
+            del endings.unread[number]
+        finished = [job for job in await endings.listed(MAX_RECHECKS) if str(job.id) not in shown]
+        await self._learn_by_id(finished)
+        for job in finished:
+            endings.note(self._report(job))
+        due = dict.fromkeys([*(job.id for job in recheck), *endings.unread])
+        due_now = [number for number in due if number in endings.unread][:MAX_RECHECKS]
+        asked = [endings.unread.pop(number) for number in due_now]
+        fresh = filter(None, await asyncio.gather(*map(self._recheck, asked)))
+        return [*map(self._report, finished), *fresh]
+
+    def _may_be_ours(self, job: JobReport) -> bool:
+        return self._is_ours(job.runner) if job.runner else bool(self._offers.fit(job.labels))
 
     async def _read_job(self, job: JobReport) -> JobReport | None:
         if not job.repo:
@@ -122,7 +133,8 @@ class Gitea(ActForge[GiteaConfig]):
             return inferred_end(job) if await self._is_absent(job) else None
         found = reply.parse(wire.Job)
         await self._learn_by_id([found])
-        return self._report(found)
+        self._endings.note(report := self._report(found))
+        return report
 
     async def runner(
         self, runner: RunnerRef, job: JobReport | None = None
@@ -156,6 +168,7 @@ class Gitea(ActForge[GiteaConfig]):
         reply = await self._rpc.call("Register", request)
         if reply.status == 200:
             made = reply.parse(wire.Registered).runner.registration()
+            self._endings.runner_names[made.ref] = runner.name
             return replace(made, credentials={**made.credentials, **marks})
         if "registration token" in reply.message:
             self._registration_token = ""
@@ -199,13 +212,13 @@ class Gitea(ActForge[GiteaConfig]):
         job = event.workflow_job
         if job.state is JobState.QUEUED and not job.labels:
             return ()  # only the rest of its run shows whether it wants a runner
-        report = self._report(job)
+        self._endings.note(report := self._report(job))
         if job.run_id not in self._runs:
             # Its size may depend on its workflow, which the poll that this asks for will learn.
             if job.state is JobState.QUEUED and self._offers.fit_with_shapes(report.labels):
                 return ()
             if job.state is JobState.DONE and job.runner_id and self._offers.fit(report.labels):
-                self._undescribed[report.id] = report
+                self._endings.unread[report.id] = report  # for its workflow
         return [report]
 
     async def advice(self) -> Sequence[str]:
@@ -236,7 +249,16 @@ class Gitea(ActForge[GiteaConfig]):
         return launch.runner_setup(self.config, pool, self._targets(pool))
 
     def _report(self, job: wire.Job) -> JobReport:
-        return job.report(self._runs[job.run_id])
+        report = job.report(self._runs[job.run_id])
+        is_done = job.state is JobState.DONE
+        return replace(report, runner=self._endings.runner_of(job)) if is_done else report
+
+    async def _page_of_jobs(self, status: str, page: int, size: int) -> wire.Jobs:
+        params = [("status", status), *page_params(page, size)]
+        return (await self._get(f"{self._scope.route}/actions/jobs", params)).parse(wire.Jobs)
+
+    def _runner_was_deleted(self, runner: RunnerRef) -> None:
+        self._endings.runner_spent(runner)
 
     async def _list_jobs(self, *statuses: str, at_once: bool = True) -> Listing[wire.Job]:
         async def read(page: int, size: int) -> tuple[Sequence[wire.Job], int]:

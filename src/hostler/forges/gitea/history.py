@@ -16,8 +16,6 @@ class _Run(Numbered):
 class _Job(Numbered, wire.Job):
     run_attempt: int = 1
     created_at: AwareDatetime | None = None
-    started_at: AwareDatetime | None = None
-    completed_at: AwareDatetime | None = None
 
 
 class GiteaHistory(HistoryReader):

@@ -9,6 +9,7 @@ from hostler.core.reports import JobReport, JobState, Presence
 from hostler.forges.act.lookups import RunFacts
 from hostler.forges.act.rpc import NewRunner
 from hostler.forges.job_labels import bounded
+from hostler.forges.job_times import Moment, ran
 from hostler.forges.workflow_events import cache_ref, origin_of
 
 # Gitea's "waiting" is a job that is blocked, as is any status that it may add.
@@ -28,6 +29,8 @@ class Job(BaseModel):
     conclusion: str = ""
     runner_id: int = 0
     runner_name: str = ""
+    started_at: Moment = None
+    completed_at: Moment = None
 
     @property
     def state(self) -> JobState:
@@ -53,6 +56,7 @@ class Job(BaseModel):
             url=self.html_url,
             conclusion=self.conclusion,
             origin=run.origin,
+            ran=ran(self.started_at, self.completed_at) if self.state is JobState.DONE else None,
         )
 
 

@@ -29,8 +29,6 @@ class _Runs(payloads.Part):
 
 class _Job(payloads.Job):
     run_attempt: int = 1
-    started_at: AwareDatetime | None = None
-    completed_at: AwareDatetime | None = None
 
 
 class _Jobs(payloads.Part):

@@ -7,6 +7,7 @@ from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
 from hostler.forges.github.payloads import Part, Text
 from hostler.forges.github.scale_sets import Statistics
+from hostler.forges.job_times import Moment, ran
 from hostler.forges.workflow_events import origin_of
 
 STATES = {
@@ -36,6 +37,8 @@ class Item(Part):
     event: Text = Field(default="", alias="eventname")
     runner: Text = Field(default="", alias="runnername")
     result: Text = ""
+    started_at: Moment = Field(default=None, alias="runnerassigntime")
+    ended_at: Moment = Field(default=None, alias="finishtime")
 
     def report(self, offer: Labels, server: str) -> JobReport:
         state, conclusion = STATES[self.kind], CONCLUSIONS.get(self.result.lower(), self.result)
@@ -56,6 +59,7 @@ class Item(Part):
             conclusion=conclusion,
             counted=True,
             origin=origin_of(self.event),
+            ran=ran(self.started_at, self.ended_at) if state is JobState.DONE else None,
         )
 
 

@@ -9,6 +9,7 @@ from hostler.core.reports import JobReport, JobState, Presence, RunnerReport
 from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
 from hostler.forges.job_labels import bounded
+from hostler.forges.job_times import Moment, ran
 
 # A job that names only a runner group has no labels, and so would fit every pool.
 NO_LABELS = "(no labels)"
@@ -49,6 +50,8 @@ class Job(Part):
     conclusion: Text | None = None
     runner_name: Text | None = None
     created_at: AwareDatetime | None = None
+    started_at: Moment = None
+    completed_at: Moment = None
 
     def report(self, repo: str, action: str = "") -> JobReport:
         """Return the job as a report. `action` is that of the webhook which brought it, if any."""
@@ -72,6 +75,7 @@ class Job(Part):
             name=self.name,
             url=self.html_url or "",
             conclusion=self.conclusion or "",
+            ran=ran(self.started_at, self.completed_at) if state is JobState.DONE else None,
         )
 
 

@@ -15,8 +15,6 @@ LOOK_AGAIN = 0.1
 
 class _Job(wire.Job):
     created_at: AwareDatetime
-    started_at: AwareDatetime | None = None
-    finished_at: AwareDatetime | None = None
     queued_duration: float | None = None
 
 

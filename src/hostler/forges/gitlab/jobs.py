@@ -11,6 +11,7 @@ from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.cache_scopes import cache_scope
 from hostler.forges.gitlab.labels import Labeller
 from hostler.forges.inference import inferred_end
+from hostler.forges.job_times import ran
 from hostler.util.http_client import Reply, excerpt
 
 _KEYSET = (("pagination", "keyset"), ("order_by", "id"), ("sort", "desc"))
@@ -174,6 +175,7 @@ class Jobs:
             url=job.web_url,
             conclusion=job.status if job.state is JobState.DONE else "",
             origin=job.origin,
+            ran=ran(job.started_at, job.finished_at) if job.state is JobState.DONE else None,
         )
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from hostler.core.reports import JobState, Origin
+from hostler.forges.job_times import Moment
 
 LIVE = ("pending", "running", "canceling")  # a job that is `canceling` runs its after_script
 FINISHED = ("success", "failed", "canceled", "skipped")
@@ -71,6 +72,8 @@ class Job(Identified):
     pipeline: Pipeline
     web_url: str = ""
     runner: Runner | None = None
+    started_at: Moment = None
+    finished_at: Moment = None
 
     @property
     def origin(self) -> Origin:

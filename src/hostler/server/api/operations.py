@@ -13,8 +13,7 @@ from hostler.errors import Forbidden, LeaseConflict, MachineNotFound, Refused
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
 from hostler.server.api.leases import POOL
-from hostler.server.api.routing import bearer, grant_of
-from hostler.server.auth.access import Grant
+from hostler.server.api.routing import GRANT, open_to_sessions
 from hostler.server.auth.clients import client_address
 
 MACHINE = f"{POOL}/machines/{{machine}}"
@@ -41,18 +40,23 @@ class Operations:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
+    @open_to_sessions
     async def pause_pool(self, request: web.Request) -> web.Response:
         return await self._change(request, "pause", "paused")
 
+    @open_to_sessions
     async def resume_pool(self, request: web.Request) -> web.Response:
         return await self._change(request, "resume", "active")
 
+    @open_to_sessions
     async def drain_pool(self, request: web.Request) -> web.Response:
         return await self._change(request, "drain", "draining", self._forced(request))
 
+    @open_to_sessions
     async def drain_machine(self, request: web.Request) -> web.Response:
         return await self._take_out(request, "drain", self._machine(request))
 
+    @open_to_sessions
     async def remove_machine(self, request: web.Request) -> web.Response:
         machine = self._machine(request)
         # Should a job arrive unseen, it is still safe: without force, the core only drains.
@@ -89,17 +93,14 @@ class Operations:
         await self._runtime.submit(RemoveMachine(machine.id, force))
         return outcome
 
-    def _grant(self, request: web.Request) -> Grant:
-        runtime = self._runtime
-        granted = grant_of(runtime, bearer(request))
-        assert granted is not None, "the guard has let it in"
-        return granted
-
     def _forced(self, request: web.Request) -> bool:
         if (word := request.query.get("force", "false")) not in ("true", "false"):
             raise Refused('force: must be "true" or "false"')
+        granted = request[GRANT]
+        if word == "true" and granted.is_session:
+            raise Forbidden("a dashboard session cannot use force")
         # Such a token is handed out for leases, and the jobs in its pools are other people's.
-        if word == "true" and (granted := self._grant(request)).pools is not None:
+        if word == "true" and granted.pools is not None:
             raise Forbidden(f"token {granted.name} is limited to pools, so it cannot use force")
         return word == "true"
 
@@ -121,9 +122,11 @@ class Operations:
         self, request: web.Request, verb: str, force: bool, pool: str, machine: str = ""
     ) -> None:
         """Record who asked for the operation, as an audit trail."""
+        granted = request[GRANT]
         message = (
-            f"token {self._grant(request).name} asked to {verb} {machine or f'pool {pool}'}"
+            f"token {granted.name} asked to {verb} {machine or f'pool {pool}'}"
             f"{' by force' if force else ''}, from {client_address(request)}"
+            f"{', on the dashboard' if granted.is_session else ''}"
         )
         self._runtime.post(Noted(f"operator.{verb}", message, pool, machine))
 

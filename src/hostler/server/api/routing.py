@@ -2,10 +2,11 @@
 
 - A read-only token may only GET, and not from a handler marked `mutating`.
 - A token that is limited to pools may use only a path whose `{pool}` is one of them.
-- A dashboard session may use only a handler marked `open_to_sessions`.
+- A dashboard session may use only a handler marked `open_to_sessions`, under the same rules.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TypeVar
 
 from aiohttp import web
@@ -21,7 +22,9 @@ from hostler.util.rate_limits import RateLimiter
 PREFIX = "/api/v1"
 CALLS_PER_SECOND = 5000  # for the admin token; each other token gets a tenth of that
 
-H = TypeVar("H", bound=Handler)
+GRANT = web.RequestKey("grant", Grant)  # of a request that was let in
+
+H = TypeVar("H", bound=Callable[..., object])  # a handler, or a method that will be one
 
 
 def refusal(status: int, error: str, message: str) -> web.Response:
@@ -36,7 +39,7 @@ def mutating(handler: H) -> H:
 
 
 def open_to_sessions(handler: H) -> H:
-    """Mark a GET handler that a dashboard session may use."""
+    """Mark a handler that a dashboard session may use."""
     vars(handler)["open_to_sessions"] = True
     return handler
 
@@ -80,12 +83,14 @@ def guard(runtime: Runtime) -> Middleware:
         given = bearer(request)
         granted = grant_of(runtime, given)
         takes_session = hasattr(request.match_info.handler, "open_to_sessions")
-        if granted is None and takes_session and request.app[SESSIONS].is_valid(given):
-            granted = Grant("of the dashboard", read_only=True)
+        if granted is None and takes_session:
+            granted = request.app[SESSIONS].grant_of(given)
         if granted is None:
             return unauthorized()
+        request[GRANT] = granted
+        payer = "the dashboard" if granted.is_session else granted.name
         try:
-            limiters[granted.name].spend(CALLS_PER_SECOND / (1 if granted.name == ADMIN else 10))
+            limiters[payer].spend(CALLS_PER_SECOND / (1 if payer == ADMIN else 10))
         except Throttled as error:
             return throttled(error)
         if unrouted := request.match_info.http_exception:
@@ -114,7 +119,8 @@ def _check_rights(request: web.Request, granted: Grant) -> None:
     route = request.match_info
     reads = request.method in ("GET", "HEAD") and not hasattr(route.handler, "mutating")
     if granted.read_only and not reads:
-        raise Forbidden(f"token {granted.name} is read-only")
+        who = "this session" if granted.is_session else f"token {granted.name}"
+        raise Forbidden(f"{who} is read-only")
     if "pool" in route:
         granted.check(route["pool"])
     elif granted.pools is not None and not hasattr(route.handler, "filters_by_pool"):

@@ -27,6 +27,7 @@ class Grant:
     name: str
     read_only: bool = False
     pools: frozenset[str] | None = None  # None: every pool, and what belongs to none
+    is_session: bool = False  # a dashboard session that the token has opened
 
     def sees(self, pool: str) -> bool:
         return self.pools is None or pool in self.pools

@@ -1,7 +1,8 @@
 """Dashboard sessions, so that a browser never has to keep an API token.
 
-The browser trades a token, or the login code in a link, for a session that can only read what the
-dashboard shows. A login code works once and briefly, so one left in a terminal is worthless. On the
+The browser trades a token, or the login code in a link, for a session. Every session can read what
+the dashboard shows. An operator's session can also pause, resume, drain and remove, for as long as
+its token may. A login code works once and briefly, so one left in a terminal is worthless. On the
 wire a session is called a pass, and a login code a ticket.
 """
 
@@ -9,18 +10,20 @@ import hmac
 import re
 import secrets
 import time
+from dataclasses import replace
 
 from aiohttp import web
 from cachetools import TTLCache
 
 from hostler.runtime.service import Runtime
-from hostler.server.auth.access import api_token, grant_for
+from hostler.server.auth.access import Grant, api_token, grant_for
 
 LOGIN_CODE_TTL = 600.0
 SESSION_TTL = 7 * 86400
 MAX_LOGIN_CODES = 100
+READER, OPERATOR = "pass", "operator"  # the kinds of session; the signature covers that
 
-_SESSION = re.compile(r"pass\.([0-9]{1,12})\.[0-9a-f]{64}")
+_SESSION = re.compile(rf"({READER}|{OPERATOR})\.([0-9]{{1,12}})\.[0-9a-f]{{64}}")
 
 
 class Sessions:
@@ -28,13 +31,16 @@ class Sessions:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._login_codes: TTLCache[str, bool] = TTLCache(MAX_LOGIN_CODES, LOGIN_CODE_TTL)
+        self._login_codes: TTLCache[str, str] = TTLCache(MAX_LOGIN_CODES, LOGIN_CODE_TTL)
         self.used_at: float | None = None  # when a session was last used, by `time.monotonic`
 
-    def fragment(self) -> str:
-        """Return a URL fragment with a new login code. Browsers send no fragment to any server."""
+    def fragment(self, token: str = "") -> str:
+        """Return a URL fragment with a new login code. Browsers send no fragment to any server.
+
+        The code stands for `token` or, with none, opens a session that only reads.
+        """
         code = secrets.token_urlsafe(16)
-        self._login_codes[code] = True
+        self._login_codes[code] = token
         return f"#ticket={code}"
 
     def start_session(self, offered: str) -> str | None:
@@ -42,34 +48,41 @@ class Sessions:
 
         Raises `Forbidden` for a token that may not see every pool.
         """
-        config, store = self._runtime.setup.config, self._runtime.store
-        if self._login_codes.pop(offered, False):
-            offered = api_token(config.server, lambda: store.secret)
-        granted = grant_for(offered, config.server, lambda: store.secret)
-        if granted is None:
+        until = int(time.time()) + SESSION_TTL
+        if offered in self._login_codes and not (offered := self._login_codes.pop(offered)):
+            return self._signed(READER, self._admin_token(), until)
+        if (granted := self._grant_for(offered)) is None:
             return None
         if granted.pools is not None:
             raise granted.beyond_its_pools()
-        return self._signed(offered, int(time.time()) + SESSION_TTL)
+        return self._signed(READER if granted.read_only else OPERATOR, offered, until)
 
-    def is_valid(self, offered: str) -> bool:
-        """Whether the session is unexpired, and the token that it came from is still configured."""
+    def grant_of(self, offered: str) -> Grant | None:
+        """Return what a session may do, unless it has expired or its token has left the config."""
         parts = _SESSION.fullmatch(offered)
-        if parts is None or int(parts[1]) < time.time():
-            return False
-        config = self._runtime.setup.config
-        tokens = [
-            api_token(config.server, lambda: self._runtime.store.secret),
-            *(t.token.get_secret_value() for t in config.server.tokens.values() if t.pools is None),
-        ]
-        if any(hmac.compare_digest(offered, self._signed(t, int(parts[1]))) for t in tokens):
-            self.used_at = time.monotonic()
-            return True
-        return False
+        if parts is None or int(parts[2]) < time.time():
+            return None
+        named = self._runtime.setup.config.server.tokens.values()
+        for token in (self._admin_token(), *(t.token.get_secret_value() for t in named)):
+            if hmac.compare_digest(offered, self._signed(parts[1], token, int(parts[2]))):
+                granted = self._grant_for(token)
+                if granted is None or granted.pools is not None:
+                    return None
+                self.used_at = time.monotonic()
+                read_only = granted.read_only or parts[1] == READER
+                return replace(granted, read_only=read_only, is_session=True)
+        return None
 
-    def _signed(self, token: str, until: int) -> str:
-        proof = hmac.digest(self._runtime.store.secret, f"pass {until} {token}".encode(), "sha256")
-        return f"pass.{until}.{proof.hex()}"
+    def _admin_token(self) -> str:
+        return api_token(self._runtime.setup.config.server, lambda: self._runtime.store.secret)
+
+    def _grant_for(self, token: str) -> Grant | None:
+        runtime = self._runtime
+        return grant_for(token, runtime.setup.config.server, lambda: runtime.store.secret)
+
+    def _signed(self, kind: str, token: str, until: int) -> str:
+        signed = f"{kind} {until} {token}".encode()
+        return f"{kind}.{until}.{hmac.digest(self._runtime.store.secret, signed, 'sha256').hex()}"
 
 
 SESSIONS = web.AppKey("sessions", Sessions)

@@ -2,10 +2,11 @@
 
 - `present.py`: current problems, and a summary of each pool.
 - `lists.py`: pages of jobs and machines.
-- The charts: `recorder.py` feeds each committed step to `ledger.py`, which accounts for machine
-  time and waits. `series.py` sums those in time buckets, and `past.py` turns buckets into charts.
+- The charts: `recorder.py` feeds each committed step to `tally.py`, which counts levels and waits.
+  `series.py` sums those in time buckets, and `past.py` turns buckets into charts.
+- Cost and the operations come from `api/report.py` and `api/operations.py`.
 
-The page itself holds no data and needs no login. Its requests carry a read-only session from
+The page itself holds no data and needs no login. Its requests carry a session from
 `auth/sessions.py`.
 """
 
@@ -19,8 +20,15 @@ from aiohttp import web
 from hostler.errors import Forbidden, Refused
 from hostler.explain.view import View
 from hostler.runtime.service import Runtime
-from hostler.server.api import openapi
-from hostler.server.api.routing import PREFIX, bearer, open_to_sessions, refusal, unauthorized
+from hostler.server.api import openapi, report
+from hostler.server.api.routing import (
+    GRANT,
+    PREFIX,
+    bearer,
+    open_to_sessions,
+    refusal,
+    unauthorized,
+)
 from hostler.server.auth.sessions import LOGIN_CODE_TTL, SESSIONS, Sessions
 from hostler.server.dashboard.lists import LISTS, ListQuery
 from hostler.server.dashboard.past import Charts
@@ -56,11 +64,20 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         return web.json_response({"pass": given}, headers=_UNCACHED) if given else unauthorized()
 
     async def make_dashboard_link(request: web.Request) -> web.Response:
-        return web.json_response({"fragment": sessions.fragment(), "expires_in": LOGIN_CODE_TTL})
+        token = bearer(request) if request.query.get("operate") == "true" else ""
+        fragment = sessions.fragment(token)
+        return web.json_response({"fragment": fragment, "expires_in": LOGIN_CODE_TTL})
 
     @open_to_sessions
     async def get_dashboard_present(request: web.Request) -> web.Response:
-        return web.json_response(snapshot(View(runtime)), headers=_UNCACHED)
+        granted = request[GRANT]
+        operator = {"operator": None if granted.read_only else granted.name}
+        return web.json_response(snapshot(View(runtime)) | operator, headers=_UNCACHED)
+
+    @open_to_sessions
+    async def get_dashboard_report(request: web.Request) -> web.Response:
+        """The API's report, less the poll that it asks for, since a page asks again and again."""
+        return await report.answer(request, runtime, report.question_of(request, runtime))
 
     @open_to_sessions
     async def get_dashboard_past(request: web.Request) -> web.Response:
@@ -70,8 +87,6 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         start, buckets = recorder.window(name)
         pool = request.query.get("pool", "")
         body = await asyncio.to_thread(charts.figures, name, start, buckets, pool)
-        for row in (*body["costs"]["repos"], *body["costs"]["workflows"]):
-            row["name"] = runtime.logger.redact(row["name"])
         body |= {"start": start + runtime.clock.offset, "step": RANGES[name].step}
         return web.json_response(body, headers=_UNCACHED)
 
@@ -95,6 +110,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         ("POST", "link", make_dashboard_link),
         ("GET", "present", get_dashboard_present),
         ("GET", "past", get_dashboard_past),
+        ("GET", "report", get_dashboard_report),
         ("GET", "list", get_dashboard_list),
     ):
         summary = "For the dashboard alone: it may change in any release."

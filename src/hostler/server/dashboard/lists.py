@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 from hostler.core.model.records import Job, Machine, Runner
 from hostler.core.reports import JobState
-from hostler.explain import machines, pool_blockers, queued, waits
+from hostler.costs.charges import time_of
+from hostler.explain import machines, outcomes, pool_blockers, queued, waits
 from hostler.explain.view import View
-from hostler.explain.words import count, duration, listed, quote
+from hostler.explain.words import duration, listed, quote
 
 R = TypeVar("R", Job, Machine)
 
 PAGE = 12
+MAX_NAME = 1000  # far beyond what a forge allows, so that no real name is cut
 MAX_ENDED = 500  # the last to end; `why` finds any other that history has
 
 
@@ -46,12 +48,18 @@ async def running_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
 
 
 async def finished_jobs(view: View, wanted: ListQuery) -> dict[str, Any]:
-    ended = (job for job in await _ended(view, Job) if not job.duplicate_of)
-    found = [job for job in ended if _has(_job_text(job), wanted)]
-    named = found if wanted.pool else _slice(found, wanted)[1]
+    found = [job for job in await _ended(view, Job) if not job.duplicate_of]
+    named = found if wanted.pool or wanted.words else _slice(found, wanted)[1]
     runners = await view.records(Runner, (job.runner for job in named))
-    if wanted.pool:
-        found = [j for j in found if j.runner in runners and runners[j.runner].pool == wanted.pool]
+
+    def is_wanted(job: Job) -> bool:
+        runner = runners.get(job.runner)
+        text = (
+            f"{_job_text(job)} {_ending(job, runner)} {job.state} {runner.pool if runner else ''}"
+        )
+        return wanted.pool in ("", runner and runner.pool) and _has(text, wanted)
+
+    found = [job for job in found if is_wanted(job)]
     return _page(found, wanted, lambda job: _served(view, job, runners.get(job.runner)))
 
 
@@ -66,11 +74,10 @@ async def removed_machines(view: View, wanted: ListQuery) -> dict[str, Any]:
     ended = await _ended(view, Machine, pool=wanted.pool)
     found = [machine for machine in ended if _has(_machine_text(view, machine), wanted)]
 
-    def row(machine: Machine) -> dict[str, Any]:
-        life = f"It lasted {duration(machine.since - machine.created_at)}"
-        return _machine(view, machine, f"{life}, and was leased {count(machine.uses, 'time')}.")
-
-    return _page(found, wanted, row)
+    shown = _slice(found, wanted)[1]
+    answers = await asyncio.gather(*(machines.explain(view, machine) for machine in shown))
+    why = {answer.id: answer.summary for answer in answers}
+    return _page(found, wanted, lambda machine: _machine(view, machine, why[machine.id]))
 
 
 LISTS = {
@@ -114,6 +121,11 @@ def _job_text(job: Job) -> str:
     return " ".join((job.id, job.repo, job.workflow, job.name, job.conclusion, *job.labels))
 
 
+def _ending(job: Job, runner: Runner | None) -> str:
+    """Return how a job has ended, as far as that is known, or else its state."""
+    return (not job.live and outcomes.of_job(job, runner)) or quote(job.conclusion) or job.state
+
+
 def _machine_text(view: View, machine: Machine) -> str:
     return f"{machine.id} {machine.pool} {machine.provider} {_doing(view, machine)}"
 
@@ -136,26 +148,29 @@ def _page(found: list[R], wanted: ListQuery, row: Callable[[R], dict[str, Any]])
 
 
 def _served(view: View, job: Job, runner: Runner | None) -> dict[str, Any]:
-    if job.started_at is None and runner is None:
+    if job.started_at is None and not job.runner:
         return _job(view, job, "", "It was not seen running.")
     wait = waits.of_job(job, runner, None, view.now)
     facts = [f"Waited {duration(wait.total)}."] if wait else []
     if job.runner and runner is None:
         facts.append("Not on one of hostler's runners.")
     elif runner and not job.live:
-        facts.append(f"Ran for {duration(job.since - waits.waited_until(job, runner, view.now))}.")
+        start, end = time_of(runner, job, view.now)
+        facts.append(f"Ran for {duration(end - start)}.")
     if runner and runner.out_of_memory:
         facts.append("Ran out of memory.")
-    return _job(view, job, runner.pool if runner else "", " ".join(facts))
+    return _job(view, job, runner.pool if runner else "", " ".join(facts), runner)
 
 
-def _job(view: View, job: Job, pool: str, note: str) -> dict[str, Any]:
+def _job(
+    view: View, job: Job, pool: str, note: str, runner: Runner | None = None
+) -> dict[str, Any]:
     place = " / ".join(filter(None, (job.repo, job.workflow)))
     return {
         "id": job.id,
-        "name": quote(view.redact(job.name)) or job.id,
-        "detail": quote(view.redact(place or listed(sorted(job.labels)))),
-        "state": quote(job.conclusion) or job.state,
+        "name": view.redact(job.name)[:MAX_NAME] or job.id,
+        "detail": view.redact(place or listed(sorted(job.labels)))[:MAX_NAME],
+        "state": _ending(job, runner),
         "pool": pool,
         "since": view.wall(job.since),
         "note": view.redact(note).replace(f"{view.queries.prefix}-", ""),

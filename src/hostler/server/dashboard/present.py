@@ -1,7 +1,7 @@
 """The top of the dashboard: current problems, and a summary of each pool."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
@@ -53,10 +53,10 @@ def snapshot(view: View) -> dict[str, Any]:
         "caches": [asdict(cache) for cache in statuses(view.runtime)],
         "total": {
             "machines": len(queries.machines),
-            "max_machines": sum(pool.spec.max_machines for pool in shown),
+            "max_machines": _most_machines(queries.spec, [pool.spec for pool in shown]),
             **asdict(by_pool[ALL]),
         },
-        "pools": [_pool(pool) | asdict(by_pool[pool.spec.name]) for pool in shown],
+        "pools": [_pool(view, pool) | asdict(by_pool[pool.spec.name]) for pool in shown],
     }
 
 
@@ -71,20 +71,43 @@ def _is_priced(spec: Spec, pool: PoolSpec) -> bool:
     return False
 
 
-def _pool(pool: PoolQueries) -> dict[str, Any]:
+def _most_machines(spec: Spec, pools: Sequence[PoolSpec]) -> int:
+    """Return how many machines these pools may have, under their own caps and their providers'."""
+    caps = {name: p.max_machines for name, p in spec.providers.items()}
+
+    def within(most: int, provider: str) -> int:
+        return most if (cap := caps.get(provider, 0)) is None else min(most, cap)
+
+    by_pool = 0
+    by_provider: Counter[str] = Counter()
+    for pool in pools:
+        providers = [source.provider for source in pool.sources]
+        by_pool += min(pool.max_machines, sum(within(pool.max_machines, p) for p in providers))
+        by_provider.update(dict.fromkeys(providers, pool.max_machines))
+    return min(by_pool, sum(within(most, name) for name, most in by_provider.items()))
+
+
+def _held_up(view: View, pool: PoolQueries) -> str:
+    """Say in two words why someone waits with no machine on the way, if anyone does."""
+    if not pool.is_blocked:
+        return ""
+    return "no room" if pools.standing(view, pool).cause in pool_blockers.LIMITS else "held up"
+
+
+def _pool(view: View, pool: PoolQueries) -> dict[str, Any]:
     spec = pool.spec
     offered = Counter(label for offer in spec.offers.values() for label in sorted(offer))
     return {
         "name": spec.name,
         "mode": pool.mode.value if pool.configured else "removed",
-        "held_up": pool.is_blocked,
+        "held_up": _held_up(view, pool),
         "labels": [label for label in offered if not label.startswith("(")],
         "providers": [source.provider for source in spec.sources],
         "machines": len(pool.machines),
         "shapes": Counter(
             m.shape.removesuffix(MENU) for m in pool.machines.values() if m.shape
         ).most_common(),
-        "max_machines": spec.max_machines,
+        "max_machines": _most_machines(view.queries.spec, [spec]),
         "slots": spec.slots_per_machine,
         "warm_reason": pool.warm_level.reason,
     }

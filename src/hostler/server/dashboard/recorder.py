@@ -1,4 +1,7 @@
-"""Feeds committed steps to the ledger, and saves its series in the database."""
+"""Feeds committed steps to the tally, and saves its series in the database.
+
+It also has ended records added to the sums of cost, which keeps a report quick.
+"""
 
 import asyncio
 import time
@@ -11,13 +14,14 @@ from aiohttp import web
 from hostler.core.engine import Step
 from hostler.errors import StateError
 from hostler.runtime.service import Runtime
-from hostler.server.dashboard.ledger import Ledger
 from hostler.server.dashboard.series import NOTES, Key, Series
+from hostler.server.dashboard.tally import Tally
 
 SAMPLE_AFTER = 0.5  # seconds after a change, so that a burst of steps is sampled once
 REST = 100  # pause this many times as long as a sample took, which grows with the fleet
 SAVE_INTERVAL = 60.0
 SUMS_AT_A_TIME = 2000
+COUNT_PAUSE = 0.05  # between batches of ended records, so that commits go in between
 
 
 class Recorder:
@@ -32,7 +36,7 @@ class Recorder:
         """Record for as long as the application runs. This is an aiohttp cleanup context."""
         runtime = self._runtime
         series = await asyncio.to_thread(self._load)
-        self._ledger = Ledger(runtime.core.queries, series, runtime.clock.now())
+        self._tally = Tally(runtime.core.queries, series, runtime.clock.now())
         stopping = asyncio.Event()
         saving = asyncio.create_task(self._save_until(stopping))
         with runtime.subscribe(self._observe):
@@ -43,8 +47,8 @@ class Recorder:
         await saving
 
     def window(self, name: str) -> tuple[float, list[Mapping[Key, float]]]:
-        self._ledger.advance(self._runtime.clock.now())
-        return self._ledger.series.window(name)
+        self._tally.advance(self._runtime.clock.now())
+        return self._tally.series.window(name)
 
     def _load(self) -> Series:
         try:
@@ -57,14 +61,14 @@ class Recorder:
         if not (step.records or step.decisions):
             return
         if self._timer is None:
-            self._ledger.advance(step.now)
+            self._tally.advance(step.now)
             self._timer = asyncio.get_running_loop().call_later(self._delay, self._sample)
-        self._ledger.observe(step.records, step.now)
+        self._tally.observe(step.records, step.now)
 
     def _sample(self) -> None:
         self._timer, began = None, time.thread_time()
-        self._ledger.advance(self._runtime.clock.now())
-        self._ledger.sample()
+        self._tally.advance(self._runtime.clock.now())
+        self._tally.sample()
         self._delay = max(SAMPLE_AFTER, REST * (time.thread_time() - began))
 
     async def _save_until(self, stopping: asyncio.Event) -> None:
@@ -72,13 +76,17 @@ class Recorder:
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), SAVE_INTERVAL)
             last, now = stopping.is_set(), self._runtime.clock.now()
-            self._ledger.advance(now)
-            changed = self._ledger.series.unsaved()
+            self._tally.advance(now)
+            changed = self._tally.series.unsaved()
             with suppress(StateError):  # the control loop reports that; these are retried
                 while some := self._unsaved or _next_few(changed):
                     self._unsaved = some
                     await asyncio.to_thread(self._history.keep_notes, some, now)
                     self._unsaved = {}
+                while not stopping.is_set():
+                    if await asyncio.to_thread(self._history.count_costs, now) == 0:
+                        break
+                    await asyncio.sleep(COUNT_PAUSE)
             if last:
                 return
 

@@ -2,16 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from heapq import nlargest
 from typing import Any, NamedTuple
 
 Key = tuple[str, ...]  # a measure, a pool, and what else the measure is split by
 Sums = defaultdict[Key, float]
 
 NOTES = "chart/"  # how the names of the stored buckets begin
-OF_WORKFLOWS = ("workflow_seconds", "workflow_cost")
-# A bucket forgets its smallest workflows beyond these. Their pools' sums still count them.
-MAX_WHILE_OPEN, MAX_WHEN_CLOSED = 1000, 100
 
 
 class Range(NamedTuple):
@@ -69,8 +65,6 @@ class Series:
             self._unsaved.remove((name, number))
             (step, buckets), kept = RANGES[name], self._buckets[name]
             if number in kept:
-                closed = (number + 1) * step <= (self.until or 0.0)
-                kept[number] = _trim(kept[number], MAX_WHEN_CLOSED if closed else MAX_WHILE_OPEN)
                 note = {
                     "range": name,
                     "step": step,
@@ -88,13 +82,3 @@ class Series:
             kept[number] = defaultdict(float)
         self._unsaved.add((name, number))
         return kept[number]
-
-
-def _trim(sums: Sums, most: int) -> Sums:
-    """Drop all but the `most` largest workflows from a bucket."""
-    workflows = [key for key in sums if key[0] == OF_WORKFLOWS[0]]
-    if len(workflows) <= most:
-        return sums
-    largest = {key[1:] for key in nlargest(most, workflows, key=sums.__getitem__)}
-    kept = {k: v for k, v in sums.items() if k[0] not in OF_WORKFLOWS or k[1:] in largest}
-    return defaultdict(float, kept)

@@ -1,6 +1,7 @@
 """The jobs and runners that the fakes for Gitea and Forgejo keep."""
 
 import secrets
+import time
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,3 +65,8 @@ def covers(scope: str, repo: str) -> bool:
     owner = repo.partition("/")[0]
     mine = "user" if owner == USER else f"orgs/{owner}"
     return scope.lower() in ("admin", mine.lower(), f"repos/{repo}".lower())
+
+
+def stamp(when: float | None) -> str:
+    """Spell a time as both forges do, in whole seconds. An unset one is 1970."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when or 0))

@@ -10,7 +10,7 @@ import re
 
 from aiohttp import web
 
-from hostler.testing.fakes.act_records import Job, Json, Runner
+from hostler.testing.fakes.act_records import Job, Json, Runner, stamp
 from hostler.testing.fakes.act_server import REPO, SCOPE, ActServer, RpcError, refusal
 
 
@@ -111,6 +111,10 @@ class FakeForgejo(ActServer):
         tasks = [
             {"id": j.task, "name": j.name, "workflow_id": j.workflow, "event": j.event}
             | {"status": j.status, "run_number": self._run_number(j), "head_branch": _pretty(j.ref)}
+            | {
+                "run_started_at": stamp(j.started_at),
+                "updated_at": stamp(j.finished_at or j.started_at),
+            }
             for j in self.page_of(request, jobs, True)
         ]
         return {"workflow_runs": tasks, "total_count": len(jobs)}

@@ -14,7 +14,6 @@ import asyncio
 import hmac
 import json
 import secrets
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from dataclasses import replace
 import aiohttp
 from aiohttp import web
 
-from hostler.testing.fakes.act_records import Job, Json, Runner
+from hostler.testing.fakes.act_records import Job, Json, Runner, stamp
 from hostler.testing.fakes.act_server import REPO, SCOPE, ActServer, RpcError, refusal
 
 _SHOWN = {"blocked": "waiting", "waiting": "queued", "running": "in_progress"}
@@ -150,9 +149,9 @@ class FakeGitea(ActServer):
             "run_attempt": job.attempt if self._minor >= 27 else job.starts,
             "status": _SHOWN.get(job.status, "completed"),
             "steps": None,
-            "created_at": _time(job.queued_at),
-            "started_at": _time(job.started_at),
-            "completed_at": _time(job.finished_at),
+            "created_at": stamp(job.queued_at),
+            "started_at": stamp(job.started_at),
+            "completed_at": stamp(job.finished_at),
         }
         if job.runner:
             shown["runner_id"] = job.runner.id
@@ -260,7 +259,3 @@ class FakeGitea(ActServer):
 
 def _show_run(job: Job) -> Json:
     return {"id": job.run_id, "path": f"{job.workflow}@refs/heads/main", "event": job.event}
-
-
-def _time(when: float | None) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when or 0))

@@ -1,4 +1,4 @@
-// Calls hostler's API. The browser stores only a read-only session, never the token that it was
+// Calls hostler's API. The browser stores only a session, never the token that it was
 // traded for. See server/auth/sessions.py.
 
 const SESSION_KEY = `hostler pass ${location.pathname}`;
@@ -31,17 +31,25 @@ export function store(name, value) {
 async function call(method, path, secret) {
   const headers = { Authorization: `Bearer ${secret}` };
   const reply = await fetch(path, { method, headers, signal: AbortSignal.timeout(REQUEST_TIMEOUT) });
-  if (reply.ok) return reply.json();
+  if (reply.ok) return reply;
   const body = await reply.json().catch(() => ({}));
   throw new Refusal(reply.status, body.message ?? `the answer had status ${reply.status}`);
 }
 
-export const read = (route, query = {}) =>
-  call("GET", `api/v1/${route}?${new URLSearchParams(query)}`, stored(SESSION_KEY));
+const get = (route, query) => call("GET", `api/v1/${route}?${new URLSearchParams(query)}`, stored(SESSION_KEY));
+export const read = async (route, query = {}) => (await get(route, query)).json();
+export const post = async (route) => (await call("POST", `api/v1/${route}`, stored(SESSION_KEY))).json();
+
+// Saves a route's answer as a file. A plain link would not carry the session.
+export async function download(route, query, name) {
+  const href = URL.createObjectURL(await (await get(route, query)).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), REQUEST_TIMEOUT);
+}
 
 export async function signIn(secret) {
   if (!/^[!-~]+$/.test(secret)) throw new Refusal(401, "");
-  store(SESSION_KEY, (await call("POST", "dashboard/sign-in", secret)).pass);
+  store(SESSION_KEY, (await (await call("POST", "dashboard/sign-in", secret)).json()).pass);
 }
 
 export const signedIn = () => stored(SESSION_KEY) !== null;

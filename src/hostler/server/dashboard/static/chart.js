@@ -99,12 +99,12 @@ export const meter = (parts, whole) =>
 
 const WAIT_PARTS = { noticing: "Noticing", room: "Waiting for room", booting: "Booting", runner_start: "Runner start" };
 
-// Returns a bar and a legend that show what a wait was spent on.
-export function waitSplit(seconds, format) {
+// Returns a bar and a legend that show what a wait was spent on. `names` replace the usual ones.
+export function waitSplit(seconds, format, names = {}) {
   const known = Object.keys(WAIT_PARTS).filter((part) => typeof seconds[part] === "number");
   const total = known.reduce((sum, part) => sum + seconds[part], 0);
   return [
     meter(known.map((part) => [part, seconds[part]]), total),
-    legend(known.map((part) => [part, WAIT_PARTS[part], format(seconds[part])])),
+    legend(known.map((part) => [part, names[part] ?? WAIT_PARTS[part], format(seconds[part])])),
   ];
 }

@@ -2,17 +2,18 @@
 
 import { meter, waitSplit } from "./chart.js";
 import { $, h, show } from "./dom.js";
-import { LISTS, address, choices, viewState, whyLink } from "./view_state.js";
-import { bytes, dayOf, duration, number, plain, prose, secondOf } from "./format.js";
+import { machineButtons, poolButtons } from "./operations.js";
+import { LISTS, choices, pages, viewState, whyLink } from "./view_state.js";
+import { bytes, dayOf, duration, number, plain, prose, secondOf, zoneOf } from "./format.js";
 
 const TONES = new Map(Object.entries({
   queued: ["queued", "waiting"],
   busy: ["running", "busy", "held"],
-  idle: ["idle", "ready", "success", "active"],
-  fault: ["failure", "failed", "kept after failing"],
+  idle: ["idle", "ready", "succeeded", "active"],
+  fault: ["failed", "lost", "stopped", "kept after failing"],
 }).flatMap(([tone, states]) => states.map((state) => [state, tone])));
 
-const badge = (state) => h("span.state", null, h(`i.swatch.${TONES.get(state) ?? "starting"}`), plain(state));
+const badge = (state) => h(`span.state.${TONES.get(state) ?? "starting"}`, null, h("i.swatch"), plain(state));
 
 // For each list: the heading of its names, the heading of its times, and the text if it is empty.
 const WORDS = {
@@ -23,55 +24,60 @@ const WORDS = {
   removed: ["Machine", "Removed", "No machine has been removed yet."],
 };
 
-export function drawList(list) {
+export function drawList(present, list, absent) {
   show($("tabs"), choices("List", "list", Object.entries(LISTS), { page: 0 }));
-  if (!list) return show($("list"), h("p.empty", null, "Loading…"));
-  const { rows, total, first, size, now } = list, name = viewState().list;
+  if (!list) return show($("list"), h("p.empty", null, absent));
+  const { rows, total, now } = list, name = viewState().list;
   const [noun, time, nothing] = WORDS[name];
-  if (!total) return show($("list"), h("p.empty", null, $("filter").value ? "Nothing matches the filter." : nothing));
+  if (!total) return show($("list"), h("p.empty", null, viewState().filter ? "Nothing matches the filter." : nothing));
   const ago = ["finished", "removed"].includes(name) ? " ago" : "";
   const row = (item) => h("tr", { "data-key": item.id },
     h("th", { scope: "row" }, whyLink(item.id, plain(item.name)), h("small", null, plain(item.detail))),
     h("td", null, badge(item.state)),
     h("td.pool", null, item.pool),
     h("td.count", null, duration(Math.round(now - item.since)) + ago),
-    h("td.note", null, h("p", null, prose(item.note))));
-  // On the first or last page the link is disabled but not removed, so that it keeps the focus.
-  const turn = (text, by, possible) =>
-    h("a", { href: address({ page: first / size + (possible ? by : 0) }), "aria-disabled": !possible && "true" }, text);
+    h("td.note", null, h("p", null, prose(item.note)), name === "machines" && machineButtons(present, item)));
   show($("list"),
     h("table", null,
       h("thead", null, h("tr", null, h("th", null, noun), h("th", null, "State"), h("th", null, "Pool"),
         h("th.count", null, time), h("th.note", null, name === "waiting" || name === "machines" ? "Why" : "Note"))),
       h("tbody", null, rows.map(row))),
-    h("nav.pages", { "aria-label": "Pages" },
-      h("span.soft", null, `${number(first + 1)}–${number(first + rows.length)} of ${number(total)}`),
-      total > size && [turn("Previous", -1, first > 0), turn("Next", 1, first + size < total)]));
+    pages("page", list, "Pages"));
 }
 
-export function drawAnswer(answer) {
+export function drawAnswer(present, answer, absent) {
   if (!answer || answer.refusal) {
-    const text = answer ? plain(answer.refusal.replace(/^./, (c) => c.toUpperCase())) : "Loading…";
+    const text = answer ? plain(answer.refusal.replace(/^./, (c) => c.toUpperCase())) : absent;
     return show($("answer"), h("h2", { id: "asked" }, plain(viewState().why)), h("p.empty", null, text));
   }
   const { kind, id, name, url, pool, machine, wait, usage, timeline, others } = answer;
   show($("answer"),
-    h("p.kind", null, h("span.soft", null, kind, name && id && ` ${plain(id)}`), badge(answer.state)),
+    h("p.kind", null, h("span.soft", null, kind, name && id && ` ${plain(id)}`), badge(answer.outcome || answer.state)),
     h("h2", { id: "asked" }, plain(name || id)),
     h("div.verdict", null, h("p", null, prose(answer.summary)), answer.advice && h("p.soft", null, prose(answer.advice))),
     h("p.related", null,
       pool && kind !== "pool" && whyLink(pool, `Pool ${pool}`),
       machine && kind !== "machine" && whyLink(machine, "Its machine"),
-      /^https?:\/\//i.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "On the forge")),
-    wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration)],
+      /^https?:\/\//i.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "On the forge"),
+      kind === "pool" && poolButtons(present, id),
+      kind === "machine" && machineButtons(present, answer)),
+    wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration, heldUp(answer.room_cause))],
+    answer.downtime >= 1 && h("p.soft", null, `hostler was not running for ${duration(answer.downtime)} of that.`),
+    answer.held_by.length > 0 && [h("h3", null, "Meanwhile the cap was held by"), h("ul.holders", null, answer.held_by.map(holder))],
     usage && [h("h3", null, `Used in ${duration(usage.seconds)}`), used(usage)],
     answer.console.length > 0 && [
-      h("h3", null, "Last console lines of ", whyLink(answer.console_of, answer.console_of)),
-      h("pre", { tabindex: 0 }, plain(answer.console.join("\n"))),
+      h("h3", null, "Output of ", whyLink(answer.console_of, answer.console_of)),
+      h("pre", { tabindex: 0, "data-key": answer.console_of }, plain(answer.console.join("\n"))),
     ],
-    timeline.length > 0 && [h("h3", null, "Timeline"), h("ol.timeline", null, timeline.map(entry))],
+    timeline.length > 0 && [h("h3", null, `Timeline, in your time zone (${zoneOf(timeline.at(-1).at)})`), h("ol.timeline", null, timeline.map(entry))],
     others.length > 0 && [h("h3", null, "Other jobs"), h("p.related", null, others.map((job) => whyLink(job, plain(job))))]);
 }
+
+// A wait for a machine is one for room only if a cap was its cause.
+const heldUp = (cause) => (/^room$|_cap$/.test(cause) ? {} : { room: `Held up (${cause.replaceAll("_", " ")})` });
+
+const holder = ({ job, lease, name, machine, seconds }) =>
+  h("li", null, whyLink(job || machine, plain(name || lease || job || machine)), h("span.soft", null, ` for ${duration(seconds)}`));
 
 // Returns a line for each figure that was measured, with a bar where it has a limit.
 function used({ seconds, cpu_seconds, cpu_limit, peak_memory, memory_limit, disk, oom_kills }) {

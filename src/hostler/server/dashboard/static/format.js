@@ -3,12 +3,14 @@
 import { h } from "./dom.js";
 
 const formats = [0, 1, 2].map((n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
-const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 
 export const number = (value) => formats[value < 10 ? 1 : 0].format(value);
+export const count = formats[0].format;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
-export const money = (value) => (value > 0 && value < 1 ? value.toFixed(3) : cents.format(value));
+export const money = (value, decimals) =>
+  value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+export const roughMoney = (value) => money(value, value > 0 && value < 1 ? 3 : 2);
 export const bytes = (count) =>
   count < 1000 * 2 ** 20 ? `${formats[0].format(count / 2 ** 20)} MB` : `${formats[1].format(count / 2 ** 30)} GB`;
 
@@ -35,6 +37,8 @@ const clock = (options) => {
 export const minuteOf = clock(time);
 export const secondOf = clock({ ...time, second: "2-digit" });
 export const dayOf = clock(day);
+export const zoneOf = (at) =>
+  new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts(at * 1000).find((part) => part.type === "timeZoneName").value;
 
 // Escapes the characters that could hide or reorder text.
 export const plain = (text) =>

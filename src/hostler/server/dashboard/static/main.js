@@ -1,68 +1,86 @@
 // The dashboard's entry point: signs in, polls the API, and redraws the page.
 //
-// present.js, past.js, caches.js and details.js each draw one part of it, with the helpers in
-// dom.js, chart.js and format.js. view_state.js says what is selected, and api.js makes the requests.
+// present.js, past.js, costs.js, caches.js and details.js each draw one part of it, with the helpers
+// in dom.js, chart.js and format.js. operations.js changes pools and machines, view_state.js says
+// what is selected, and api.js makes the requests.
 
 import { Refusal, store, stored, read, signIn, signOut, signedIn } from "./api.js";
 import { drawCaches } from "./caches.js";
 import { Chart } from "./chart.js";
+import { downloadReport, drawCosts, reportQuery } from "./costs.js";
 import { drawAnswer, drawList } from "./details.js";
 import { $, show } from "./dom.js";
-import { drawCosts, drawDemand, drawWaits } from "./past.js";
+import { listenForOperations } from "./operations.js";
+import { drawDemand, drawNoCharts, drawWaits } from "./past.js";
 import { address, viewState } from "./view_state.js";
-import { drawFigures, drawPools, drawProblems, drawScope } from "./present.js";
+import { drawFigures, drawPools, drawProblems, drawScope, scoped } from "./present.js";
 import { secondOf } from "./format.js";
 
 const TICK = 1000;
 const THEME = "hostler theme";
 const THEMES = ["auto", "light", "dark"];
+const REST = 30; // a report is asked for no sooner than this many times as long as the last one took
+// Every element that is drawn from hostler's data.
+const DRAWN = ["offline", "problems", "scope", "figures", "pools", "demand", "waits", "caches", "list", "report", "answer",
+  "question", "objection", "done"];
+const TYPED = { filter: "page", search: "row" }; // each field that is kept in the address, and its table's page
 
 // Polls one API route, one request at a time. An answer to an earlier query is discarded.
 class Feed {
   data = null;
   failure = null;
+  took = 0; // seconds
   #question = "";
+  #subject = "";
   #askedAt = -Infinity;
   #busy = false;
 
-  constructor(route, query, seconds) {
-    Object.assign(this, { route, query, seconds });
+  // `data` is dropped as soon as the query changes in anything but its `lesser` keys.
+  constructor(route, query, seconds, lesser = []) {
+    Object.assign(this, { route, query, seconds, lesser });
   }
 
-  async refresh() {
+  get absent() {
+    return this.failure ? "No data." : "Loading…";
+  }
+
+  async refresh(atOnce = false) {
     const query = this.query(viewState()), question = JSON.stringify(query);
-    const fresh = question === this.#question;
-    if (fresh && (this.#busy || paused || performance.now() - this.#askedAt < 1000 * this.seconds(viewState()) - TICK / 2)) return;
-    [this.#question, this.#askedAt, this.#busy] = [question, performance.now(), query !== null];
-    if (query === null) return this.#settle(null, null);
-    const outcome = await read(this.route, query).then((data) => [data, null], (error) => [fresh ? this.data : null, error]);
-    if (question === this.#question) this.#settle(...outcome);
+    const subject = JSON.stringify(query, (key, value) => (this.lesser.includes(key) ? undefined : value));
+    const same = question === this.#question, frozen = paused && same && !atOnce;
+    const early = performance.now() - this.#askedAt < 1000 * this.seconds(viewState()) - TICK / 2;
+    // While paused, one feed still asks, but only to learn whether the session has ended.
+    if (same && !atOnce && (this.#busy || early || (paused && this !== present))) return;
+    if (subject !== this.#subject) this.forget();
+    const askedAt = performance.now();
+    [this.#question, this.#subject, this.#askedAt, this.#busy] = [question, subject, askedAt, query !== null];
+    if (query === null) return;
+    const [data, failure] = await read(this.route, query).then((data) => [data, null], (error) => [same ? this.data : null, error]);
+    if (askedAt !== this.#askedAt || question !== this.#question) return;
+    [this.#busy, this.took] = [false, (performance.now() - askedAt) / 1000];
+    if (failure?.status === 401) return showSignIn("Your session has ended.");
+    if (frozen) return;
+    const refused = failure instanceof Refusal && [400, 404].includes(failure.status) && [answer, report].includes(this);
+    [this.data, this.failure] = refused ? [{ refusal: failure.message }, null] : [data, failure];
+    draw();
   }
 
   forget() {
     [this.data, this.failure, this.#question] = [null, null, ""];
   }
-
-  #settle(data, failure) {
-    const refused = failure instanceof Refusal && [400, 404].includes(failure.status) && this === answer;
-    [this.data, this.failure] = refused ? [{ refusal: failure.message }, null] : [data, failure];
-    this.#busy = false;
-    if (failure?.status === 401) showSignIn("Your session has ended.");
-    else draw();
-  }
 }
 
 const present = new Feed("dashboard/present", () => ({}), () => 2);
 const past = new Feed("dashboard/past", ({ range, pool }) => ({ range, pool }), ({ range }) => ({ "5m": 2, "1h": 4 })[range] ?? 15);
-const list = new Feed("dashboard/list", (at) => ({ of: at.list, pool: at.pool, page: at.page, filter: $("filter").value }), () => 2);
+const list = new Feed("dashboard/list", ({ list, pool, page, filter }) => ({ of: list, pool, page, filter }), () => 2, ["page", "filter"]);
+const report = new Feed("dashboard/report", reportQuery, () => Math.max(4, REST * report.took));
 const answer = new Feed("why", ({ why }) => (why ? { subject: why } : null), () => 4);
-const feeds = [present, past, list, answer];
+const feeds = [present, past, list, report, answer];
 const [demandChart, waitChart] = ["demand", "waits"].map((id) => new Chart($(id), drawCharts));
 let paused = false;
-let before = viewState();
 
-function refresh() {
-  if (!$("app").hidden && !document.hidden) feeds.forEach((feed) => feed.refresh());
+function refresh(atOnce = false) {
+  if (!$("app").hidden && !document.hidden) feeds.forEach((feed) => feed.refresh(atOnce));
 }
 
 function draw() {
@@ -77,32 +95,51 @@ function draw() {
   document.title = `${faults ? `(${faults}) ` : ""}${now.installation}`;
   show($("name"), now.installation);
   drawProblems(now);
-  drawScope();
-  drawFigures(now, past.data);
+  drawScope(now);
+  $("figures").hidden = $("charts").hidden = !scoped(now);
+  if (scoped(now)) drawFigures(now, past.data, report.data?.rows && report.data);
+  else show($("figures"));
   drawPools(now);
   drawCharts();
-  if (past.data) drawCosts(now, past.data);
+  drawCosts(now, report.data, report.absent);
   drawCaches(now.caches);
-  drawList(list.data);
+  drawList(now, list.data, list.absent);
   drawDrawer();
 }
 
 function drawCharts() {
-  if (!present.data || !past.data) return;
+  if (!present.data) return;
+  if (!past.data || !scoped(present.data)) return drawNoCharts(past.absent);
   drawDemand(demandChart, present.data, past.data);
   drawWaits(waitChart, past.data);
 }
 
 function drawDrawer() {
   const wanted = viewState().why !== "" && !$("app").hidden;
-  if (wanted) drawAnswer(answer.data);
+  if (wanted) drawAnswer(present.data, answer.data, answer.absent);
   if (wanted && !$("drawer").open) $("drawer").showModal();
   if (!wanted && $("drawer").open) $("drawer").close();
 }
 
+// Brings the page in line with its address.
+function follow() {
+  for (const id of Object.keys(TYPED)) {
+    if ($(id).value !== viewState()[id]) $(id).value = viewState()[id];
+  }
+  refresh();
+  draw();
+}
+
+function amend(changes) {
+  history.replaceState(null, "", address(changes));
+  follow();
+}
+
 function showApp() {
   [$("sign-in-page").hidden, $("app").hidden, $("token").value] = [true, false, ""];
-  refresh();
+  paused = false;
+  feeds.forEach((feed) => feed.forget());
+  follow();
 }
 
 function showSignIn(reason) {
@@ -110,6 +147,10 @@ function showSignIn(reason) {
   feeds.forEach((feed) => feed.forget());
   [$("sign-in-page").hidden, $("app").hidden] = [false, true];
   drawDrawer();
+  $("confirm").close();
+  DRAWN.forEach((id) => show($(id)));
+  $("subject").value = "";
+  show($("name"), (document.title = "hostler"));
   show($("refusal"), reason);
   $("token").focus();
 }
@@ -148,7 +189,12 @@ function submitted(id, act) {
 
 submitted("sign-in", () => trySignIn($("token").value.trim(), "hostler does not know that token."));
 submitted("ask", () => (location.hash = address({ why: $("subject").value.trim() })));
-$("sign-out").addEventListener("click", () => showSignIn(""));
+$("sign-out").addEventListener("click", () => {
+  showSignIn("");
+  history.replaceState(null, "", location.pathname);
+  follow();
+});
+addEventListener("storage", () => $("app").hidden || signedIn() || showSignIn("")); // another tab has signed out
 $("pulse").addEventListener("click", () => {
   paused = !paused;
   draw();
@@ -157,10 +203,14 @@ $("theme").addEventListener("click", () => {
   store(THEME, THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
   setTheme(stored(THEME));
 });
-$("filter").addEventListener("input", () => {
-  history.replaceState(null, "", address({ page: 0 }));
-  refresh();
-});
+for (const [id, page] of Object.entries(TYPED)) {
+  $(id).addEventListener("input", () => amend({ [id]: $(id).value, [page]: 0 }));
+}
+for (const id of ["from", "to"]) {
+  $(id).addEventListener("change", () => amend({ from: $("from").value, to: $("to").value, row: 0 }));
+}
+$("download").addEventListener("click", () => downloadReport(report.data).catch(() => report.refresh(true)));
+listenForOperations(() => refresh(true));
 $("drawer").addEventListener("close", () => {
   if (viewState().why && !$("app").hidden && !$("drawer").open) location.hash = address({ why: "" });
 });
@@ -171,15 +221,8 @@ document.addEventListener("keydown", (event) => {
   $("subject").select();
   $("subject").focus();
 });
-document.addEventListener("visibilitychange", refresh);
-addEventListener("hashchange", () => {
-  if (signInFromLink()) return;
-  if (viewState().why !== before.why) answer.forget();
-  if (viewState().list !== before.list) list.forget();
-  before = viewState();
-  refresh();
-  draw();
-});
+document.addEventListener("visibilitychange", () => refresh());
+addEventListener("hashchange", () => signInFromLink() || follow());
 
 setTheme(stored(THEME) ?? THEMES[0]);
 setInterval(refresh, TICK);

@@ -1,10 +1,10 @@
-// Draws the history: demand over time, waits and cost.
+// Draws the history: demand over time, and waits.
 
-import { COUNTS, SECONDS, legend, meter, waitSplit } from "./chart.js";
+import { COUNTS, SECONDS, legend, waitSplit } from "./chart.js";
 import { $, h, show, svg } from "./dom.js";
-import { COSTS, RANGES, choices, viewState } from "./view_state.js";
+import { RANGES, viewState } from "./view_state.js";
 import { scoped } from "./present.js";
-import { counted, duration, machineTime, money, number, plain } from "./format.js";
+import { counted, duration, number } from "./format.js";
 
 const LEVELS = { busy: "Busy", idle: "Idle", starting: "Starting", queued: "Queued", warm: "Warm target" };
 const STACKED = ["busy", "idle", "starting"];
@@ -50,7 +50,7 @@ export function drawDemand(chart, present, { levels, start, step }) {
   const label = "Demand and capacity";
   show($("demand"),
     h("div.bar", null, h("h2", null, label), h("span.soft.when", null, when), legend(items)),
-    chart.frame({ label, reading, height: 200, start, step, columns, most, ticks: COUNTS, format: compact.format }, draw));
+    chart.frame({ label, reading, height: 250, start, step, columns, most, ticks: COUNTS, format: compact.format }, draw));
 }
 
 export function drawWaits(chart, { waits, levels, start, step }) {
@@ -73,28 +73,6 @@ export function drawWaits(chart, { waits, levels, start, step }) {
     waits.count > 0 && [h("h3", null, "The average wait"), waitSplit(waits.parts, (sum) => duration(sum / waits.count))]);
 }
 
-const SPENT_ON = { jobs: ["busy", "Jobs"], booting: ["starting", "Booting"], idle: ["idle", "Idle"] };
-
-export function drawCosts({ priced }, { costs }) {
-  const by = viewState().costs, unit = priced ? 1 : 0, amount = priced ? money : machineTime;
-  const sum = (row, index) => Object.keys(SPENT_ON).reduce((all, part) => all + (row[part]?.[index] ?? 0), 0);
-  // Booting and idle time belong to no repository or workflow.
-  const apart = by === "pools" ? [] : ["booting", "idle"].map((part) => ({ name: SPENT_ON[part][1], [part]: costs.total[part] }));
-  const largest = Math.max(...[...costs[by], ...apart].map((row) => sum(row, unit)));
-  const row = (spent) => h("tr", null,
-    h("th", { scope: "row", title: plain(spent.name) }, plain(spent.name)),
-    h("td", null, meter(Object.entries(SPENT_ON).map(([part, [kind]]) => [kind, spent[part]?.[unit]]), largest)),
-    by === "pools" ? h("td.count.soft", null, amount(spent.idle[unit])) : priced && h("td.count.soft", null, machineTime(sum(spent, 0))),
-    h("td.count", null, amount(sum(spent, unit))));
-  show($("costs"),
-    h("div.bar", null, h("h2", null, priced ? "Cost" : "Machine time"), choices("Split by", "costs", Object.entries(COSTS))),
-    h("dl.percentiles", null, Object.entries(SPENT_ON).map(([part, [kind, name]]) =>
-      h("div", null, h("dt", null, h(`i.swatch.${kind}`), name), h("dd", null, amount(costs.total[part][unit]))))),
-    costs.pools.length
-      ? h("table", null,
-        h("thead", null, h("tr", null, h("th", null, COSTS[by]), h("td"),
-          by === "pools" ? h("th.count", null, "Idle") : priced && h("th.count", null, "Time"), h("th.count", null, "Total"))),
-        h("tbody", null, costs[by].map(row)), h("tbody.apart", null, apart.map(row)))
-      : h("p.empty", null, `No machine ran in the last ${RANGES[viewState().range]}.`),
-    !priced && h("p.soft", null, "Give a provider a ", h("code", null, "price"), " to see this as money."));
+export function drawNoCharts(text) {
+  for (const id of ["demand", "waits"]) show($(id), h("div.bar", null, h("h2", null, $(id).ariaLabel)), h("p.empty", null, text));
 }

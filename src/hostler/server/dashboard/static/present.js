@@ -1,9 +1,11 @@
 // Draws the present: problems, the headline figures and the pools.
 
 import { meter } from "./chart.js";
+import { isPriced, periodName, sum } from "./costs.js";
 import { $, h, show } from "./dom.js";
+import { poolButtons } from "./operations.js";
 import { RANGES, address, choices, viewState, whyLink } from "./view_state.js";
-import { counted, duration, machineTime, money, number, percent, plain, prose } from "./format.js";
+import { counted, duration, machineTime, number, percent, plain, prose, roughMoney } from "./format.js";
 
 export function drawProblems({ problems, more_problems, now }) {
   const row = ({ summary, advice, subject, since, fault }) =>
@@ -17,39 +19,40 @@ export function drawProblems({ problems, more_problems, now }) {
     : h("p.sound", null, "No problems."));
 }
 
-export function drawScope() {
+export function drawScope(present) {
   const { pool } = viewState();
   show($("scope"),
-    h("h2", null, pool ? `Pool ${pool}` : "All pools"),
+    h("h2", null, !pool ? "All pools" : scoped(present) ? `Pool ${pool}` : `No such pool: ${plain(pool)}`),
     pool && h("a", { href: address({ pool: "", page: 0 }) }, "Show all"),
     choices("Range of time", "range", Object.keys(RANGES).map((name) => [name, name])));
 }
 
-export const scoped = (present) => present.pools.find((p) => p.name === viewState().pool) ?? present.total;
+// Returns the figures of the chosen pool or of them all, and nothing if there is no such pool.
+export const scoped = ({ pools, total }) => (viewState().pool ? pools.find((p) => p.name === viewState().pool) : total);
 
-export function drawFigures(present, past) {
+export function drawFigures(present, past, report) {
   const level = scoped(present), last = `last ${RANGES[viewState().range]}`;
   const figure = (kind, name, value, note) =>
     h("div.card", null, h("dt", null, kind && h(`i.swatch.${kind}`), name), h("dd.big", null, value), h("dd.soft", null, note));
-  const unit = present.priced ? 1 : 0;
-  const spent = past && Object.values(past.costs.total).reduce((sum, part) => sum + part[unit], 0);
+  const priced = isPriced(present, report), unit = priced ? "cost" : "seconds", spent = report?.total[unit];
+  const period = periodName(present.now)?.toLowerCase() ?? "in the report's period";
+  const idle = spent ? `${percent(sum(report.rows.filter((row) => row.kind === "idle"), unit), spent)} idle, ` : "";
   show($("figures"), h("dl", null,
     figure("queued", "Queued", number(level.queued), `${number(level.starting)} starting`),
-    figure("busy", "Busy", number(level.busy), `${number(level.machines)} of ${counted(level.max_machines, "machine")}`),
-    figure("idle", "Idle", number(level.idle), `warm target ${number(level.warm)}`),
+    figure("busy", "Busy slots", number(level.busy), `${number(level.machines)} of ${counted(level.max_machines, "machine")}`),
+    figure("idle", "Idle slots", number(level.idle), `warm target ${number(level.warm)}`),
     figure("", "Wait, p95", duration(past?.waits.p95 ?? null), past?.waits.count ? `median ${duration(past.waits.p50)}` : last),
-    figure("", unit ? "Cost" : "Machine time", past ? (unit ? money : machineTime)(spent) : "–",
-      spent ? `${percent(past.costs.total.idle[unit], spent)} idle, ${last}` : last)));
+    figure("", priced ? "Cost" : "Machine time", report ? (priced ? roughMoney(spent) : machineTime(spent)) : "–", idle + period)));
 }
 
-const NUMBERS = { queued: "Queued", busy: "Busy", idle: "Idle", starting: "Starting", warm: "Warm target" };
+const NUMBERS = { queued: "Queued", busy: "Busy slots", idle: "Idle slots", starting: "Starting", warm: "Warm target" };
 
 function shapesOf({ shapes }) {
   const named = shapes.slice(0, 3).map(([shape, machines]) => `${number(machines)} × ${plain(shape)}`);
   return [...named, ...(shapes.length > 3 ? [counted(shapes.length - 3, "more shape")] : [])];
 }
 
-export function drawPools({ pools }) {
+export function drawPools(present) {
   const chosen = viewState().pool;
   const row = (pool) => {
     const slots = Math.max(pool.max_machines, pool.machines) * pool.slots;
@@ -58,7 +61,7 @@ export function drawPools({ pools }) {
     return h(pool.name === chosen ? "tr.chosen" : "tr", { "data-key": pool.name },
       h("th", { scope: "row" },
         h("a", { href, title: "Show this pool alone", "aria-current": pool.name === chosen && "true" }, pool.name),
-        (pool.mode !== "active" || pool.held_up) && h("span.tag.notice", null, pool.mode === "active" ? "no room" : pool.mode),
+        (pool.mode !== "active" || pool.held_up) && h("span.tag.notice", null, pool.mode === "active" ? pool.held_up : pool.mode),
         h("small", null, [pool.labels.join(", ") || "leases", pool.providers.join(", ")].filter(Boolean).join(" · ")),
         shapesOf(pool).map((line) => h("small.shape", null, line))),
       h("td.fill", null,
@@ -66,11 +69,12 @@ export function drawPools({ pools }) {
         h("span.soft", null, `${number(pool.machines)} of ${number(pool.max_machines)}`)),
       Object.entries(NUMBERS).map(([key, name]) =>
         h(pool[key] ? "td.count" : "td.count.soft", { "data-name": name, title: key === "warm" && pool.warm_reason }, number(pool[key]))),
+      h("td.act", null, poolButtons(present, pool.name)),
       h("td.ask", null, h("a", { href: address({ why: pool.name }), "aria-label": `Details of pool ${pool.name}` }, "Details")));
   };
   show($("pools"), h("table", null,
     h("thead", null, h("tr", null,
       h("th", null, "Pool"), h("th", null, "Machines"),
-      Object.values(NUMBERS).map((name) => h("th.count", null, name)), h("td"))),
-    h("tbody", null, pools.map(row))));
+      Object.values(NUMBERS).map((name) => h("th.count", null, name)), h("td"), h("td"))),
+    h("tbody", null, present.pools.map(row))));
 }

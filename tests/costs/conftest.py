@@ -1,0 +1,3 @@
+from tests.explain.conftest import scene
+
+__all__ = ["scene"]
