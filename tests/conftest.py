@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 import signal
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests import services
 from tests.support import TOOLS
+
+gc.set_threshold(100_000)  # with so many modules loaded, collecting is a large part of a run
 
 pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(services.__path__)]
 
@@ -44,6 +47,10 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that the quick ones fill the workers' last minute."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: (item.path.parent.name not in LONGEST, item.path not in slow))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -16,6 +16,7 @@ from hostler.core.events import DemandCounted, JobsHinted, SetPoolMode
 from hostler.core.reports import JobReport, JobState
 from hostler.core.scaling import admission
 from hostler.runtime import service
+from hostler.runtime.problems import RuntimeProblems
 from hostler.server.app import serve
 from hostler.server.metrics import Gauges
 from tests.core.world import World, pool
@@ -101,6 +102,7 @@ def test_a_count_of_5_that_no_runner_gets_is_a_problem_that_has_an_alert():
     world.wait(3600)
     runtime = world.as_runtime()
     runtime.caches = SimpleNamespace(reports=dict)
+    runtime.problems = RuntimeProblems()
     gauges = Gauges(runtime)
     samples = {gauge.name: gauge.samples for gauge in gauges.collect()}
     assert [sample.labels for sample in samples["hostler_problems"]] == [{"kind": "unserved"}]

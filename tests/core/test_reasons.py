@@ -16,6 +16,7 @@ from hostler.sim.model.trail import Trail
 from hostler.store.codec import decode, encode
 
 
+@pytest.mark.slow
 def test_rewording_every_reason_changes_no_decision(monkeypatch):
     def without_words(trail):
         said = (d for *_, decisions in trail.decisions for d in decisions)

@@ -32,11 +32,13 @@ def test_a_few_hundred_seeds_break_no_invariant_and_inject_every_fault():
     assert checked(Case.JOBS) >= 0.98
 
 
+@pytest.mark.slow
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
     summary = summarize(outcomes(range(110, 130), faults=0))
     assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
 
 
+@pytest.mark.slow
 def test_a_fault_scale_brings_more_faults():
     def faults(*flags):
         printed = CliRunner().invoke(main, ["simulate", "--seeds=3", "--json", *flags]).output

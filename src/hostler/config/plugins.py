@@ -1,10 +1,19 @@
 """Finds adapters through entry points, and imports only those that the config uses."""
 
-from functools import cached_property
+import os
+import sys
+from functools import cached_property, lru_cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 from hostler.config.problems import quoted, suggestion
+
+
+@lru_cache(maxsize=4)
+def _installed(group: str, _import_path: object) -> dict[str, EntryPoint]:
+    """Return the group's entry points. Finding them is slow, and only an install changes them."""
+    return {entry.name.lower(): entry for entry in entry_points(group=group)}
 
 
 class Kinds:
@@ -16,7 +25,10 @@ class Kinds:
 
     @cached_property
     def _entries(self) -> dict[str, EntryPoint]:
-        return {entry.name.lower(): entry for entry in entry_points(group=f"hostler.{self.noun}s")}
+        changed = tuple(
+            (path, Path(path).stat().st_mtime_ns) for path in sys.path if os.access(path, os.F_OK)
+        )
+        return _installed(f"hostler.{self.noun}s", changed)
 
     @property
     def names(self) -> list[str]:

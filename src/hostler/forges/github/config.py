@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -193,6 +194,7 @@ def api_url(url: str) -> str:
     return url.replace("://", "://api.", 1) if is_hosted(url) else f"{url}/api/v3"
 
 
+@lru_cache(maxsize=16)  # checking an RSA key takes a tenth of a second
 def signing_key(key: SecretStr) -> RSAPrivateKey:
     # An environment variable often has its line breaks spelled out.
     pem = key.get_secret_value().replace("\\n", "\n").encode()
