@@ -182,8 +182,8 @@ async def test_cleaning_leaves_the_hosts_mounted_files_alone(hostler, tmp_path):
     hostler.write()
     await image(hostler, "build", "--pool", "small")
     assert "ghcr.io" in (mounted / "config.json").read_text()
-    await image(hostler, "delete", "--pool", "small")
-    assert on_engine(hostler) == []
+    assert (await hostler.command("teardown", "--yes")).returncode == 0
+    assert on_engine(hostler) == [] == await image(hostler, "list")
 
 
 @only_docker

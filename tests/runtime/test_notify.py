@@ -30,7 +30,7 @@ def test_a_problem_that_passes_at_once_tells_nobody():
 def test_one_that_changes_its_words_or_flickers_is_told_once_and_so_is_its_end():
     down, worse = {"a": "down"}, {"a": "still down"}
     moments = (0, down), (10, down), (30, worse), (40, {}), (45, down), (50, {}), (60, {}), (99, {})
-    assert events_of(*moments) == [("problem", "down"), ("problem.over", "down")]
+    assert events_of(*moments) == [("problem", "down"), ("problem.over", "This is over: down")]
 
 
 def test_a_flood_takes_bounded_room_and_is_still_counted():
@@ -85,7 +85,7 @@ async def test_a_restart_neither_repeats_a_notice_nor_drops_one(config, inbox):
     assert [(each["type"], each["message"]) for each in inbox.received] == [
         ("failure", "the first"),
         ("failure", "the second"),
-        ("success", "the first"),
+        ("success", "This is over: the first"),
     ]
 
 

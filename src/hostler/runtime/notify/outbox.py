@@ -60,7 +60,7 @@ class ProblemWatch:
                 told[key] = problems[key]
                 outbox.add(target, "config.refused" if key == CONFIG else "problem", told[key])
             else:
-                outbox.add(target, "problem.over", told.pop(key))
+                outbox.add(target, "problem.over", f"This is over: {told.pop(key)}")
         return bool(due)
 
 
