@@ -58,6 +58,9 @@ async def test_each_broken_way_is_named_with_its_remedy(tmp_path, docker_engine)
     assert result.returncode == 1
     assert live.keys() == providers.keys() - {"bare"}
     assert live["good"] is live["busybox"] is live["priced"] is None
+    assert any(
+        "busybox: its machines lack" in each and "git" in each for each in report["warnings"]
+    )
     assert "no curl, which https needs; wget needs `server.plain_http`" in live["no_curl"]
     assert "something else answers there; set providers.astray.url" in live["astray"]
     assert f"cannot call {nowhere}: no connection can be made" in live["lost"]

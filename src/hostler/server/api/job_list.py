@@ -50,7 +50,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     @filters_by_pool
     async def list_jobs(request: web.Request) -> web.Response:
         view, query = View(runtime), request.query
-        wanted = Wanted.of(view, request, STATES)
+        wanted = Wanted.of(request, STATES)
         forge, repo = query.get("forge", ""), query.get("repo", "").lower()
         labels = {label.lower() for label in split_commas(query.getall("label", ()))}
         if len(repo) > MAX_PATTERN:

@@ -41,7 +41,7 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
     @filters_by_pool
     async def list_leases(request: web.Request) -> web.Response:
         view, query = View(runtime), request.query
-        wanted = Wanted.of(view, request, STATES)
+        wanted = Wanted.of(request, STATES)
         forge, key = query.get("forge", ""), query.get("key", "")
         with_runners = _is_set(request, "runners") or bool(forge)
         with_ended = _is_set(request, "ended") or not wanted.states.isdisjoint(ENDINGS)

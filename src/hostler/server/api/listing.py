@@ -12,7 +12,7 @@ from hostler.config.problems import quoted, suggestion
 from hostler.core.model.records import Job, Lease
 from hostler.errors import Refused
 from hostler.explain.view import View
-from hostler.server.api.routing import bearer, grant_of
+from hostler.server.api.routing import GRANT
 from hostler.server.auth.access import Grant
 from hostler.settings import split_commas
 
@@ -40,10 +40,9 @@ class Wanted:
     limit: int
 
     @classmethod
-    def of(cls, view: View, request: web.Request, states: Collection[str]) -> "Wanted":
+    def of(cls, request: web.Request, states: Collection[str]) -> "Wanted":
         """Read the parameters of `QUERY`. Raises `Refused` or `Forbidden`."""
-        query, grant = request.query, grant_of(view.runtime, bearer(request))
-        assert grant is not None
+        query, grant = request.query, request[GRANT]
         asked = {word.lower().replace("-", "_") for word in split_commas(query.getall("state", ()))}
         if unknown := asked - {*states}:
             raise Refused(f"no state {quoted(min(unknown))}{suggestion(min(unknown), states)}")
