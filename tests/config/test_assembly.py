@@ -178,3 +178,10 @@ def test_loading_imports_no_unused_adapter_and_no_database():
     modules = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "hostler.providers.local" in modules
     assert not modules & {"sqlalchemy", "hostler.providers.docker", "hostler.forges.gitea"}
+
+
+def test_a_pools_price_replaces_its_providers_and_is_enough_for_a_budget():
+    (source,) = pool("providers.box.price = 2\npools.small.price = 0.5").sources
+    assert (source.price, source.free) == (0.5, False)
+    assert pool("providers.box.price = 2\npools.small.price = 0").sources[0].free
+    assert pool("pools.small.price = 1\npools.small.daily_budget = 9").daily_budget == 9

@@ -63,6 +63,7 @@ def test_a_period_that_the_records_do_not_cover_says_so():
         "The records begin at 2026-12-16 08:00 UTC, so they do not cover the whole period."
     ]
     assert made([], recorded_from=None).notes == ["Nothing has been recorded yet."]
+    assert made([], "team").notes == ["The config has no [teams.NAME] table."]
     assert "is not over" in made([], days=(date(2027, 1, 1), date(2027, 1, 15))).notes[0]
 
 

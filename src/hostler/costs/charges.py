@@ -6,7 +6,7 @@ charged twice however many forges and reports show it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -43,9 +43,9 @@ class Amount:
 class Charges:
     """Adds up records. Live machines count until `now`, and live work until `seen_at`."""
 
-    def __init__(self, machines: Mapping[str, Machine], now: float, seen_at: float) -> None:
+    def __init__(self, now: float, seen_at: float) -> None:
         self.sums: dict[Key, Amount] = defaultdict(Amount)
-        self._machines, self._now, self._seen_at = machines, now, seen_at
+        self._now, self._seen_at = now, seen_at
 
     def add_machine(self, machine: Machine) -> None:
         if machine.confirmed_at is None:
@@ -60,15 +60,14 @@ class Charges:
             key = Key(int(end // DAY), Part.MACHINE, machine.pool)
             self.sums[key].cost += machine.price * unused / 3600
 
-    def add_lease(self, lease: Lease) -> None:
-        self.add_span(spans.of_lease(lease, self._machines.get(lease.machine), self._seen_at))
+    def add_lease(self, lease: Lease, machine: Machine | None) -> None:
+        self.add_span(spans.of_lease(lease, machine, self._seen_at))
 
-    def add_runner(self, runner: Runner, jobs: Iterable[Job]) -> None:
+    def add_runner(self, runner: Runner, machine: Machine | None, jobs: Iterable[Job]) -> None:
         """Charge a runner's job, if it had one. `jobs` are those that it names or that name it."""
         job = max(jobs, key=lambda job: _likelihood(runner, job), default=None)
         if runner.working_at is None and not (job or runner.usage):
             return
-        machine = self._machines.get(runner.machine)
         price = machine.price / spans.usable_slots(machine) if machine else runner.price
         start, end = time_of(runner, job, self._seen_at)
         names = (job.repo, job.workflow, job.name) if job else ()

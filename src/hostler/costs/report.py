@@ -79,7 +79,7 @@ def report(
         for (kind, name), amount, seconds, cost in zip(order, amounts, times, costs, strict=True)
     ]
     total = Total(sum(row.jobs for row in rows), sum(times), sum(costs) / unit)
-    days, notes = (str(question.first), str(question.last)), list(_notes(question, period))
+    days, notes = (str(question.first), str(question.last)), list(_notes(question, period, teams))
     return Report(*days, question.by, decimals, rows, total, notes)
 
 
@@ -139,7 +139,11 @@ def _rounded(values: Sequence[float]) -> list[int]:
     return rounded
 
 
-def _notes(question: Question, period: Period) -> Iterator[str]:
+def _notes(question: Question, period: Period, teams: Teams) -> Iterator[str]:
+    if question.by == "team" and not teams:
+        yield "The config has no [teams.NAME] table."
+    if question.pool and not period.sums:
+        yield "No pool of that name had a machine in this period."
     if period.recorded_from is None:
         yield "Nothing has been recorded yet."
         return

@@ -9,14 +9,14 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from math import inf
-from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, false, func, select, true
+from sqlalchemy import ColumnElement, Connection, Row, Table, false, func, select, true
 from sqlalchemy.dialects import postgresql, sqlite
 
 from hostler.core.model import spans
-from hostler.core.model.records import Job, Lease, Machine, Memo, Runner
+from hostler.core.model.records import Job, Lease, Machine, Memo, Record, Runner
 from hostler.costs.charges import DAY, Amount, Charges, Key
 from hostler.costs.question import Question
 from hostler.costs.report import Period
@@ -25,8 +25,6 @@ from hostler.store import schema
 from hostler.store.database import Database
 from hostler.store.rows import indexable, record_of
 from hostler.store.versions import version_of
-
-R = TypeVar("R", Job, Lease, Machine, Memo, Runner)
 
 KEPT_DAYS = 800  # so that any month of last year can be compared with the year before
 SETTLES_IN = 600.0  # until then, the forge may still name an ended runner's job
@@ -53,52 +51,49 @@ def prunable(table: Table) -> ColumnElement[bool]:
 
 def count_ended(connection: Connection, database: Database, now: float, before: float = inf) -> int:
     """Add some of the records that ended before then to the sums, and return how many."""
-    records = _Records(connection, database)
-
-    def ended(table: Table, by: float) -> ColumnElement[bool]:
-        return table.c.counted.is_(None) & (table.c.live == false()) & (table.c.updated_at < by)
-
-    machines = records.where(Machine, ended(_MACHINES, before), AT_A_TIME)
-    runners = records.where(Runner, ended(_RUNNERS, min(before, now - SETTLES_IN)), AT_A_TIME)
-    memos = records.where(Memo, _SPANS, AT_A_TIME)
     since = schema.installation.c.costs_since
     unset = since.is_(None) & _FIRST_DECISION.is_not(None)
     connection.execute(schema.installation.update().where(unset).values({since: _FIRST_DECISION}))
-    if not (machines or runners or memos):
-        return 0
-    _add(connection, records.charges(machines, runners, {}, memos, now, now))
-    for table, some in ((_MACHINES, machines), (_RUNNERS, runners)):
-        connection.execute(table.update().where(table.c.id.in_(some)).values(counted=True))
-    connection.execute(_MEMOS.delete().where(_MEMOS.c.id.in_(memos)))
-    day = schema.costs.c.day
-    latest = min(int(now // DAY), connection.scalar(select(func.max(day))) or 0)
-    connection.execute(schema.costs.delete().where(day < latest - KEPT_DAYS))
-    return len(machines) + len(runners) + len(memos)
+    counter, count = _Counter(connection, database, Charges(now, now)), 0
+    for table, by in ((_MACHINES, before), (_RUNNERS, min(before, now - SETTLES_IN))):
+        ended = table.c.counted.is_(None) & (table.c.live == false()) & (table.c.updated_at < by)
+        if some := counter.add(table, ended, AT_A_TIME):
+            connection.execute(table.update().where(table.c.id.in_(some)).values(counted=True))
+            count += len(some)
+    if some := counter.add(_MEMOS, _SPANS, AT_A_TIME):
+        connection.execute(_MEMOS.delete().where(_MEMOS.c.id.in_(some)))
+    if sums := counter.sums():
+        _add(connection, sums)
+        day = schema.costs.c.day
+        latest = min(int(now // DAY), connection.scalar(select(func.max(day))) or 0)
+        connection.execute(schema.costs.delete().where(day < latest - KEPT_DAYS))
+    return count + len(some)
 
 
 def read(database: Database, question: Question, now: float, is_running: bool) -> Period:
     """Return a period's sums. With hostler stopped, jobs count only until its last commit."""
     with database.reading() as connection:
         has_sums = version_of(connection, database) >= FIRST_VERSION
-        records = _Records(connection, database, has_sums)
         committed_at = connection.scalar(select(schema.installation.c.committed_at)) or 0.0
         now = max(now, committed_at)
-        machines = records.where(Machine, _MACHINES.c.counted.is_(None) if has_sums else true())
-        runners = records.where(Runner, _RUNNERS.c.counted.is_(None) if has_sums else true())
-        leases = records.where(Lease, (_LEASES.c.live == true()) & (_LEASES.c.key != ""))
-        memos, seen_at = records.where(Memo, _SPANS), now if is_running else committed_at
+        charges = Charges(now, now if is_running else committed_at)
+        counter = _Counter(connection, database, charges, has_sums)
+        for table in (_MACHINES, _RUNNERS):
+            counter.add(table, table.c.counted.is_(None) if has_sums else true())
+        counter.add(_LEASES, (_LEASES.c.live == true()) & (_LEASES.c.key != ""))
+        counter.add(_MEMOS, _SPANS)
         sums = [
             (key, amount)
-            for key, amount in records.charges(machines, runners, leases, memos, now, seen_at)
+            for key, amount in counter.sums()
             if key.day in question.days and question.pool in ("", key.pool)
         ]
         since = connection.scalar(select(_FIRST_DECISION))
         if has_sums:
             sums += _stored(connection, question)
             since = connection.scalar(select(schema.installation.c.costs_since)) or since
+        live = connection.scalar(select(func.count()).where(_MACHINES.c.live == true()))
     kept_from = (now // DAY - KEPT_DAYS) * DAY
-    live = sum(machine is not None and machine.live for machine in machines.values())
-    return Period(sums, now, None if since is None else max(since, kept_from), live)
+    return Period(sums, now, None if since is None else max(since, kept_from), live or 0)
 
 
 def _stored(connection: Connection, question: Question) -> Iterator[tuple[Key, Amount]]:
@@ -127,70 +122,63 @@ def _add(connection: Connection, sums: Iterable[tuple[Key, Amount]]) -> None:
         connection.execute(upsert, rows)
 
 
-class _Records:
-    """Reads records within one transaction. A damaged one reads as None, and costs nothing."""
+class _Counter:
+    """Adds records to `charges` within one transaction. A damaged record costs nothing."""
 
-    def __init__(self, connection: Connection, database: Database, has_sums: bool = True) -> None:
-        self._connection, self._database, self._has_sums = connection, database, has_sums
+    def __init__(
+        self, connection: Connection, database: Database, charges: Charges, has_sums: bool = True
+    ) -> None:
+        self._connection, self._database = connection, database
+        self._charges, self._has_sums = charges, has_sums
 
-    def where(
-        self, sort: type[R], condition: ColumnElement[bool], limit: int | None = None
-    ) -> dict[str, R | None]:
-        return dict(self._each(sort, condition, limit))
+    def add(self, table: Table, where: ColumnElement[bool], limit: int | None = None) -> list[str]:
+        """Add a table's records, a few at a time, and return their ids."""
+        query, ids = select(table.c.id, table.c.data).where(where).limit(limit), []
+        for rows in self._connection.execute(query.execution_options(yield_per=500)).partitions():
+            ids += [row.id for row in rows]
+            self._add(list(self._decoded(table, rows)))
+        return ids
 
-    def charges(
-        self,
-        machines: dict[str, Machine | None],
-        runners: dict[str, Runner | None],
-        leases: dict[str, Lease | None],
-        memos: dict[str, Memo | None],
-        now: float,
-        seen_at: float,
-    ) -> list[tuple[Key, Amount]]:
-        """Return the sums of these records, with their names as the table holds them."""
-        ours = list(filter(None, runners.values()))
-        known = {machine.id: machine for machine in filter(None, machines.values())}
-        others = self._having(Machine, "id", {runner.machine for runner in ours} - known.keys())
-        charges = Charges(known | {machine.id: machine for machine in others}, now, seen_at)
-        jobs = self._jobs_of(ours)
-        for machine in known.values():
-            charges.add_machine(machine)
-        for runner in ours:
-            charges.add_runner(runner, [*jobs[runner.id], *jobs[runner.job]])
-        for lease in filter(None, leases.values()):
-            charges.add_lease(lease)
-        for memo in filter(None, memos.values()):
-            charges.add_span(spans.Span(*memo.value))
+    def sums(self) -> list[tuple[Key, Amount]]:
+        """Return the sums so far, with their names as the table holds them."""
         return [
             (Key(key.day, str(key.part), *map(indexable, key[2:])), amount)
-            for key, amount in charges.sums.items()
+            for key, amount in self._charges.sums.items()
         ]
+
+    def _add(self, records: list[Record]) -> None:
+        used = {each.machine for each in records if isinstance(each, Runner | Lease)}
+        machines = {m.id: m for m in self._having(_MACHINES, "id", used) if isinstance(m, Machine)}
+        jobs = self._jobs_of([each for each in records if isinstance(each, Runner)])
+        for record in records:
+            if isinstance(record, Machine):
+                self._charges.add_machine(record)
+            elif isinstance(record, Runner):
+                its_jobs = jobs[record.job or record.id]
+                self._charges.add_runner(record, machines.get(record.machine), its_jobs)
+            elif isinstance(record, Lease):
+                self._charges.add_lease(record, machines.get(record.machine))
+            elif isinstance(record, Memo):
+                self._charges.add_span(spans.Span(*record.value))
 
     def _jobs_of(self, runners: list[Runner]) -> dict[str, list[Job]]:
         """Return these runners' jobs, by the job's id if the runner has that, or else its own."""
-        found = defaultdict(list)
-        for job in self._having(Job, "id", {runner.job for runner in runners if runner.job}):
-            found[job.id].append(job)
+        named = {runner.job for runner in runners if runner.job}
         unnamed = {runner.id for runner in runners if not runner.job and self._has_sums}
-        for job in self._having(Job, "runner", unnamed):
-            found[job.runner].append(job)
+        found = defaultdict(list)
+        for column, values in (("id", named), ("runner", unnamed)):
+            for job in self._having(_JOBS, column, values):
+                if isinstance(job, Job):
+                    found[getattr(job, column)].append(job)
         return found
 
-    def _having(self, sort: type[R], column: str, values: set[str]) -> Iterator[R]:
-        table, wanted = schema.RECORD_TABLES[sort.__name__.lower()], list(map(indexable, values))
-        for at in range(0, len(wanted), AT_A_TIME):
-            found = self._each(sort, table.c[column].in_(wanted[at : at + AT_A_TIME]))
-            yield from (record for _, record in found if record)
+    def _having(self, table: Table, column: str, values: set[str]) -> Iterator[Record]:
+        if values:
+            where = table.c[column].in_([indexable(value) for value in values])
+            query = select(table.c.id, table.c.data).where(where)
+            yield from self._decoded(table, self._connection.execute(query).all())
 
-    def _each(
-        self, sort: type[R], condition: ColumnElement[bool], limit: int | None = None
-    ) -> Iterator[tuple[str, R | None]]:
-        kind = sort.__name__.lower()
-        table = schema.RECORD_TABLES[kind]
-        query = select(table.c.id, table.c.data).where(condition).limit(limit)
-        for name, data in self._connection.execute(query).all():
-            try:
-                record = record_of(kind, name, data, self._database)
-            except StateError:
-                record = None
-            yield name, record if isinstance(record, sort) else None
+    def _decoded(self, table: Table, rows: Iterable[Row[str, str]]) -> Iterator[Record]:
+        for name, data in rows:
+            with suppress(StateError):
+                yield record_of(table.name.removesuffix("s"), name, data, self._database)

@@ -1,6 +1,7 @@
 """GET /api/v1/report: what machines have cost in a period, with `hostler.costs`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -17,6 +18,8 @@ from hostler.server.api.routing import PREFIX
 POLL_TIMEOUT = 5.0
 # A job that no poll has shown is looked for only after its runner's cleanup, which one poll begins.
 POLLS = 2
+
+_THREAD = ThreadPoolExecutor(1, "hostler-report")  # so that slow reports hold up only each other
 
 
 def question_of(request: web.Request, runtime: Runtime) -> Question:
@@ -37,7 +40,7 @@ async def answer(request: web.Request, runtime: Runtime, question: Question) -> 
             return web.Response(text=as_csv(made), content_type="text/csv")
         return web.json_response(asdict(made))
 
-    response = await asyncio.to_thread(make)
+    response = await asyncio.get_running_loop().run_in_executor(_THREAD, make)
     response.headers["Cache-Control"] = "no-store"
     return response
 
