@@ -92,7 +92,8 @@ async def test_a_wait_says_for_how_long_hostler_was_not_running(scene):
     async with scene.running():
         await scene.ran(job)
         answer = await scene.why(job)
-        assert "hostler was not running" in answer["summary"]
+        assert answer["wait"]["total"] > answer["downtime"] >= 1.1
+        assert "hostler was not running for" in answer["summary"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ class RunnerReport:
     presence: Presence
     ref: str = ""  # the forge's id for it
     repo: str = ""  # if it is registered with one repository of a wider scope
-    labels: Labels = frozenset()  # if the list has them, spelled as in `JobReport.labels`
+    # If the list has them, spelled as in `JobReport.labels`. Only other runners' are used.
+    labels: Labels = field(default=frozenset(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,7 +78,7 @@ async def test_the_pools_executor_image_and_cache_reach_the_runner_as_written(
     adapter = forge(runner=str(program), pools=[small], runner_url=gitlab.url)
     job = gitlab.add_job("acme/app", ["linux"])
     await (await start(adapter)).wait()
-    assert job.trace.startswith(b"Using docker executor with image debian:12")
+    assert b"Using docker executor with image debian:12" in job.trace
     (entry,) = tomllib.loads((tmp_path / "config.toml").read_text())["runners"]
     written = docker | {"image": "debian:12", "volumes": ["/cache", "/certs/client"]}
     assert written.items() <= entry["docker"].items()

@@ -48,6 +48,7 @@ def restore(
     state.memos = memos
     downtime = 0.0 if stopped_at is None else now - stopped_at
     if stopped_at is not None:
+        state.stopped_at = stopped_at
         state.decisions += [
             Decision(stopped_at, "hostler.down", Reason.WENT_DOWN()),
             Decision(now, "hostler.up", Reason.CAME_UP(seconds=downtime)),

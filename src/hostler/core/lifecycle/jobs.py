@@ -14,6 +14,8 @@ from hostler.core.model.records import RunnerState as R
 from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import UNREGISTERED, JobReport, JobState, Presence
 
+CATCH_UP = 300.0  # after a start, for first polls and for webhooks that are sent again
+
 
 def apply_read(state: State, forge: ForgeState, report: JobReport, began: float) -> Job:
     """Apply one job of a poll or a read by id that began at `began`, and return its record."""
@@ -94,7 +96,8 @@ def apply_notification(state: State, forge: ForgeState, report: JobReport) -> bo
     else:
         _identify(state, forge, job, report.runner)
         return False
-    if job.queued_at == state.now and report.created_at is None:
+    may_be_late = report.created_at is not None and _is_catching_up(state, forge)
+    if job.queued_at == state.now and not may_be_late:
         job.ready_at = state.now  # a webhook is taken to be prompt
     job.seen_at, job.provisional = state.now, True
     return agreed
@@ -135,9 +138,17 @@ def _record(state: State, forge: ForgeState, report: JobReport) -> Job:
 def _date(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:
     """Note the earliest time at which a job can have been queued, for the report on its wait."""
     if report.state is JobState.QUEUED:
-        created = NEVER if report.created_at is None else report.created_at - state.wall_offset
-        earliest = max(created, forge.complete_at, job.seen_at)
+        earliest = max(forge.complete_at, job.seen_at)
+        if report.created_at is not None and (earliest != NEVER or _is_catching_up(state, forge)):
+            # A job is created with its run, which may be long before the jobs that it needs end.
+            unwatched_since = state.stopped_at - forge.spec.poll
+            earliest = max(earliest, report.created_at - state.wall_offset, unwatched_since)
         job.ready_at = None if earliest == NEVER else min(earliest, state.now)
+
+
+def _is_catching_up(state: State, forge: ForgeState) -> bool:
+    """Whether a new job may be from before hostler started."""
+    return forge.complete_at == NEVER and state.now < state.started_at + CATCH_UP
 
 
 def _update(state: State, forge: ForgeState, job: Job, report: JobReport) -> None:

@@ -335,6 +335,7 @@ class State:
         self.now = now
         self.started_at = now  # no deadline counts time from before this process
         self.interrupted_at = NEVER  # nor does a time to live from before this
+        self.stopped_at = NEVER  # when the process before it was last known to run
         self.wall_offset = 0.0
         self.stopping = False
 

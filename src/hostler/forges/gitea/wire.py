@@ -8,6 +8,7 @@ from hostler.adapters import CacheScope
 from hostler.core.reports import JobReport, JobState, Presence
 from hostler.forges.act.lookups import RunFacts
 from hostler.forges.act.rpc import NewRunner
+from hostler.forges.history import unix
 from hostler.forges.job_labels import bounded
 from hostler.forges.job_times import Moment, ran
 from hostler.forges.workflow_events import cache_ref, origin_of
@@ -29,6 +30,7 @@ class Job(BaseModel):
     conclusion: str = ""
     runner_id: int = 0
     runner_name: str = ""
+    created_at: Moment = None
     started_at: Moment = None
     completed_at: Moment = None
 
@@ -56,6 +58,7 @@ class Job(BaseModel):
             url=self.html_url,
             conclusion=self.conclusion,
             origin=run.origin,
+            created_at=unix(self.created_at),
             ran=ran(self.started_at, self.completed_at) if self.state is JobState.DONE else None,
         )
 

@@ -7,6 +7,7 @@ from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
 from hostler.forges.github.payloads import Part, Text
 from hostler.forges.github.scale_sets import Statistics
+from hostler.forges.history import unix
 from hostler.forges.job_times import Moment, ran
 from hostler.forges.workflow_events import origin_of
 
@@ -37,6 +38,7 @@ class Item(Part):
     event: Text = Field(default="", alias="eventname")
     runner: Text = Field(default="", alias="runnername")
     result: Text = ""
+    queued_at: Moment = Field(default=None, alias="queuetime")
     started_at: Moment = Field(default=None, alias="runnerassigntime")
     ended_at: Moment = Field(default=None, alias="finishtime")
 
@@ -59,6 +61,7 @@ class Item(Part):
             conclusion=conclusion,
             counted=True,
             origin=origin_of(self.event),
+            created_at=unix(self.queued_at),
             ran=ran(self.started_at, self.ended_at) if state is JobState.DONE else None,
         )
 

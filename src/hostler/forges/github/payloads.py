@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from hostler.core.reports import JobReport, JobState, Presence, RunnerReport
 from hostler.core.spec import Labels
 from hostler.forges.github.config import REPO
+from hostler.forges.history import unix
 from hostler.forges.job_labels import bounded
 from hostler.forges.job_times import Moment, ran
 
@@ -75,6 +76,7 @@ class Job(Part):
             name=self.name,
             url=self.html_url or "",
             conclusion=self.conclusion or "",
+            created_at=unix(self.created_at),
             ran=ran(self.started_at, self.completed_at) if state is JobState.DONE else None,
         )
 

@@ -10,6 +10,7 @@ from hostler.forges.gitlab import wire
 from hostler.forges.gitlab.api import Api, Page, segment
 from hostler.forges.gitlab.cache_scopes import cache_scope
 from hostler.forges.gitlab.labels import Labeller
+from hostler.forges.history import unix
 from hostler.forges.inference import inferred_end
 from hostler.forges.job_times import ran
 from hostler.util.http_client import Reply, excerpt
@@ -175,6 +176,7 @@ class Jobs:
             url=job.web_url,
             conclusion=job.status if job.state is JobState.DONE else "",
             origin=job.origin,
+            created_at=unix(job.created_at),
             ran=ran(job.started_at, job.finished_at) if job.state is JobState.DONE else None,
         )
 

@@ -72,6 +72,7 @@ class Job(Identified):
     pipeline: Pipeline
     web_url: str = ""
     runner: Runner | None = None
+    created_at: Moment = None
     started_at: Moment = None
     finished_at: Moment = None
 
