@@ -7,7 +7,8 @@ from datetime import date, timedelta
 import pytest
 
 from hostler.core import events as e
-from hostler.core.spec import ProviderSpec, Source
+from hostler.core.actions import ReadRunner
+from hostler.core.spec import ForgeSpec, ProviderSpec, Source
 from hostler.costs.question import Question, date_of
 from hostler.costs.report import report
 from hostler.store import Batch, Store
@@ -132,6 +133,23 @@ def test_a_job_that_ends_while_hostler_is_down_is_charged_what_the_forge_shows(s
         "(booting)": (0, 20, 0.2),
         "(idle)": (0, 96, 0.96),
     }
+
+
+def test_an_agentless_machines_job_is_no_part_of_its_boot_though_nothing_saw_it_start(stored):
+    world = stored(pool(providers=BOX, calls_home=False), forges=[ForgeSpec("main", poll=100)])
+    (job,) = world.queue()
+    world.webhooks_only, world.unanswered = True, (ReadRunner,)
+    world.wait(30)
+    job.conclusion, job.ran = "success", (START + 20, START + 30)
+    world.finish(job)
+    world.wait(10)
+    world.tell(e.JobsHinted("main", (job.report(),)))
+    world.release_pending()
+    world.wait(600)
+    rows = world.rows()
+    assert rows["acme/app"] == (1, 10, 0.1)
+    (machine,) = world.store.history.ended("machine")
+    assert rows["(booting)"][1] == round((machine.ready_at or machine.since) - START) - 10 >= 20
 
 
 def test_a_lost_job_is_charged_no_longer_than_its_machine_lasted(stored):

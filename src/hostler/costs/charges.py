@@ -8,7 +8,6 @@ charged twice however many forges and reports show it.
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import inf
 from typing import NamedTuple
 
 from hostler.core.model import spans
@@ -50,10 +49,9 @@ class Charges:
     def add_machine(self, machine: Machine) -> None:
         if machine.confirmed_at is None:
             return  # it was never made
-        start = min(machine.sent_at or inf, machine.confirmed_at)
-        end = self._now if machine.live else machine.since
+        start, booted_at, end = self._life(machine)
         self.add_span(spans.whole(Part.MACHINE, machine, start, end))
-        self.add_span(spans.whole(Part.BOOTING, machine, start, _booted_at(machine, end)))
+        self.add_span(spans.whole(Part.BOOTING, machine, start, booted_at))
         self.add_span(spans.of_machine(machine, end))
         if machine.billing_period and not (machine.live or machine.rebuilt_as):
             unused = -(end - (machine.paid_since or start)) % machine.billing_period
@@ -73,6 +71,16 @@ class Charges:
         names = (job.repo, job.workflow, job.name) if job else ()
         self.add_span(Span(Part.JOBS, runner.pool, start, end, 1, price), *names)
         self.sums[Key(int(start // DAY), Part.JOBS, runner.pool, *names)].jobs += 1
+        if machine:  # an agentless one may be seen as ready only after its job, or never
+            made_at, booted_at, _ = self._life(machine)
+            overlap = max(start, made_at), min(end, booted_at)
+            self.add_span(Span(Part.BOOTING, runner.pool, *overlap, -1, -price))
+
+    def _life(self, machine: Machine) -> tuple[float, float, float]:
+        """Return when a machine began, ended its boot and ended. One never ready only booted."""
+        end = self._now if machine.live else machine.since
+        start = min(at for at in (machine.sent_at, machine.confirmed_at, end) if at is not None)
+        return start, end if machine.ready_at is None else machine.ready_at, end
 
     def add_span(self, span: Span | None, *names: str) -> None:
         if span is None:
@@ -101,11 +109,6 @@ def time_of(runner: Runner, job: Job | None, now: float) -> tuple[float, float]:
     seconds = max(0.0, min(seconds, last - born + ROUNDING))
     start = max(born, min(start, last - seconds))
     return start, start + seconds
-
-
-def _booted_at(machine: Machine, end: float) -> float:
-    """Return when a machine's boot ended. One that was never ready was booting all its life."""
-    return end if machine.ready_at is None else machine.ready_at
 
 
 def _likelihood(runner: Runner, job: Job) -> tuple[bool, bool, bool, float]:

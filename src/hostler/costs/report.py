@@ -106,9 +106,9 @@ def _parts(sums: Sequence[tuple[Key, Amount]]) -> Iterator[tuple[Kind, Key, Amou
         if key.part in (Part.JOBS, Part.LEASES):
             yield ("jobs" if key.part == Part.JOBS else "leases"), key, amount
     for pool, rest in left.items():
-        # A forge's whole seconds may reach into the boot, which then gives way.
+        # By a forge's whole seconds, jobs may have taken more than was left.
         seconds, cost, boot = max(0.0, rest.seconds), max(0.0, rest.cost), booting[pool]
-        boot = Amount(0, min(boot.seconds, seconds), min(boot.cost, cost))
+        boot = Amount(0, min(max(0.0, boot.seconds), seconds), min(max(0.0, boot.cost), cost))
         yield "booting", Key(0, Part.BOOTING, pool), boot
         yield (
             "idle",
