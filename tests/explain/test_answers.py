@@ -65,6 +65,7 @@ async def test_a_job_that_ran_between_two_polls_is_matched_with_its_likely_machi
     (job,) = scene.gitea.queue()
     async with scene.running():
         await until(lambda: job.done and not scene.state.runner_of)
+        scene.gitea.jobs.remove(job)  # or the forge would say which runner it had
         scene.runtime.post(JobsHinted("main"))
         await scene.ran(job)
         answer = await scene.why(job)
