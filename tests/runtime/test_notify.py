@@ -8,6 +8,7 @@ from hostler.config.notify import NotifyConfig
 from hostler.errors import ConfigError
 from hostler.runtime.notify import delivery, notifier
 from hostler.runtime.notify.outbox import MAX_WAITING, Outbox, ProblemWatch, message
+from hostler.runtime.problems import CONFIG
 from hostler.runtime.service import Runtime
 from tests.runtime import fakes
 from tests.support import until
@@ -95,3 +96,36 @@ async def test_many_problems_at_once_are_one_message_with_no_secret(config, inbo
             runtime.problems.report(f"p{number}", f"it said {fakes.HOOK_SECRET}")
         (sent,) = await inbox.has(1)
     assert inbox.titles == ["50 notices"] and "it said [secret]" in sent["message"]
+
+
+async def test_a_stop_waits_for_the_answer_so_that_the_next_start_repeats_nothing(config, inbox):
+    inbox.may_answer.clear()
+    async with Runtime.open(config) as runtime, runtime.running():
+        runtime.problems.report("first", "the first")
+        await inbox.has(1)
+        asyncio.get_running_loop().call_soon(inbox.may_answer.set)
+    async with Runtime.open(config) as runtime, runtime.running():
+        await inbox.has(2)
+    assert inbox.titles == ["problem", "problem over"]
+
+
+async def test_a_refusal_is_sent_even_if_it_is_mended_at_once(config, inbox):
+    async with Runtime.open(config) as runtime, runtime.running():
+        runtime.problems.report(CONFIG, "refused")
+        runtime.problems.clear(CONFIG)
+        await inbox.has(2)
+    assert inbox.titles == ["reload refused", "problem over"]
+
+
+def test_a_refused_config_is_a_problem_to_a_target_that_takes_only_those():
+    target = NotifyConfig.model_construct(events=("problem", "problem.over"))
+    ProblemWatch(outbox := Outbox()).compare(target, {CONFIG: "refused"}, 0)
+    assert [each.event for each in outbox.waiting] == ["problem"]
+
+
+async def test_a_message_is_cut_to_what_its_service_takes(tmp_path, inbox, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 100)
+    target = fakes.config(tmp_path, notify={"ops": {"url": inbox.url}}).notify["ops"]
+    await asyncio.to_thread(delivery.send, target, "a: b", "long " * 100)
+    (sent,) = inbox.received
+    assert 90 < len(sent["message"]) <= 100

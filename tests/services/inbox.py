@@ -1,5 +1,7 @@
 """A webhook's receiver, for hostler's notices."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -10,6 +12,8 @@ from tests.support import until
 class Inbox:
     def __init__(self):
         self.url, self.received, self.status = "", [], 200
+        self.may_answer = asyncio.Event()
+        self.may_answer.set()
 
     @property
     def titles(self):
@@ -21,6 +25,7 @@ class Inbox:
     async def handle(self, request):
         if self.status == 200:
             self.received.append(await request.json())
+        await self.may_answer.wait()
         return web.Response(status=self.status, text=request.path)
 
 

@@ -38,11 +38,14 @@ class NotifyConfig(Settings):
 
 
 def _service(url: SecretStr) -> "Apprise":
-    from apprise import Apprise, AppriseAsset  # it is slow to load
+    from apprise import Apprise, AppriseAsset, OverflowMode  # it is slow to load
 
     logging.getLogger("apprise").propagate = False  # its lines quote parts of the URL
     asset = AppriseAsset(app_id="hostler", app_desc="hostler", app_url="")
     asset.image_url_mask = asset.image_url_logo = ""
     service = Apprise(asset=asset)
     service.add([url.get_secret_value()])
+    for each in service:  # or a service that refuses a long message would be asked for ever
+        if each.overflow_mode is OverflowMode.UPSTREAM:
+            each.overflow_mode = OverflowMode.TRUNCATE
     return service

@@ -26,15 +26,18 @@ class RuntimeProblems:
     def __init__(self, *sources: Callable[[], Iterable[Mapping[str, Any]]]) -> None:
         self._sources = sources
         self._reported: dict[str, RuntimeProblem] = {}
+        self.on_change: Callable[[], None] = lambda: None  # after each report or clear
 
     def report(self, key: str, message: str) -> None:
         earlier = self._reported.get(key)
         self._reported[key] = RuntimeProblem(
             key, message, earlier.since if earlier else time.time()
         )
+        self.on_change()
 
     def clear(self, key: str) -> None:
-        self._reported.pop(key, None)
+        if self._reported.pop(key, None):
+            self.on_change()
 
     def current(self) -> list[RuntimeProblem]:
         listed = (RuntimeProblem(**each) for source in self._sources for each in source())

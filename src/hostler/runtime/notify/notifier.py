@@ -15,7 +15,7 @@ from hostler.errors import StateError, Unavailable
 from hostler.runtime.logs.logger import Logger, describe
 from hostler.runtime.notify import delivery
 from hostler.runtime.notify.outbox import Outbox, ProblemWatch, message
-from hostler.runtime.problems import RuntimeProblems
+from hostler.runtime.problems import CONFIG, RuntimeProblems
 from hostler.store import History
 from hostler.util.retries import delays
 from hostler.util.token_bucket import TokenBucket
@@ -24,6 +24,7 @@ NOTE = "notify/outboxes"
 LOOK_INTERVAL = 1.0
 SAVE_INTERVAL = 600.0  # at most, since old notes are pruned
 FIRST_RETRY, LAST_RETRY = 5.0, 300.0
+LAST_ANSWER = 4.0  # how long a stop waits for a send that is under way
 PER_SECOND, BURST = 1 / 60, 10  # messages to one target
 KINDS: dict[Event, str] = {"problem.over": "success", "job.lost": "warning"}  # or else "failure"
 
@@ -47,7 +48,9 @@ class Notifier:
         self._history = history
         self._logger = logger
         self._outboxes: dict[str, Outbox] = {}
+        self._watches: dict[str, ProblemWatch] = {}
         self._unsaved = asyncio.Event()
+        problems.on_change = self._look_at_config
 
     async def load(self) -> None:
         if self._config().notify:
@@ -64,38 +67,51 @@ class Notifier:
 
     async def run(self) -> None:
         """Follow the config's targets and the problems, until cancelled."""
-        watches: dict[str, tuple[ProblemWatch, asyncio.Task[None]]] = {}
+        senders: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_saving())
             while True:
                 targets = self._config().notify
                 for name in self._outboxes.keys() - targets.keys():
                     self._forget(name)
-                    if name in watches:
-                        watches.pop(name)[1].cancel()
-                for name in targets.keys() - watches.keys():
-                    sending = tasks.create_task(self._keep_sending(name))
-                    watches[name] = ProblemWatch(self._outbox(name)), sending
+                    if name in senders:
+                        senders.pop(name).cancel()
+                for name in targets.keys() - senders.keys():
+                    senders[name] = tasks.create_task(self._keep_sending(name))
                 standing = self._standing() if targets else {}
                 for name, target in targets.items():
                     others = {k: text for k, text in standing.items() if k != f"notify/{name}"}
-                    if watches[name][0].compare(target, others, time.monotonic()):
+                    watch = self._watches.setdefault(name, ProblemWatch(self._outbox(name)))
+                    if watch.compare(target, others, time.monotonic()):
                         self._unsaved.set()
                 await asyncio.sleep(LOOK_INTERVAL)
 
-    async def save(self) -> None:
-        """Store the outboxes, if they have changed and the state can be written."""
+    async def save(self) -> bool:
+        """Store the outboxes if they have changed. Return False if the state cannot be written."""
         if self._unsaved.is_set():
             self._unsaved.clear()
             note = _AS_JSON.dump_python(self._outboxes, mode="json")
-            with suppress(StateError):
+            try:
                 await asyncio.to_thread(self._history.keep_notes, {NOTE: note}, time.time())
+            except StateError:
+                self._unsaved.set()
+                return False
+        return True
+
+    def _look_at_config(self) -> None:
+        """Take a reload's verdict at once, since the next may come before `run` looks."""
+        targets = self._config().notify
+        refusal = self._standing().get(CONFIG) if targets else None
+        for name, target in targets.items():
+            if self._outbox(name).take_verdict(target, refusal):
+                self._unsaved.set()
 
     def _outbox(self, name: str) -> Outbox:
         return self._outboxes.setdefault(name, Outbox())
 
     def _forget(self, name: str) -> None:
         del self._outboxes[name]
+        self._watches.pop(name, None)
         self._problems.clear(f"notify/{name}")
         self._unsaved.set()
 
@@ -106,7 +122,8 @@ class Notifier:
                     await self._unsaved.wait()
             if self._outboxes:
                 self._unsaved.set()
-            await self.save()
+            if not await self.save():
+                await asyncio.sleep(FIRST_RETRY)
 
     async def _keep_sending(self, name: str) -> None:
         outbox, allowance = self._outbox(name), TokenBucket(PER_SECOND, BURST)
@@ -116,7 +133,14 @@ class Notifier:
                 await asyncio.sleep(LOOK_INTERVAL / 4)
             # What the rate limit would hold back goes as one message.
             count = 1 if len(outbox.waiting) <= room else len(outbox.waiting)
-            if await self._send(name, outbox, count):
+            sending = asyncio.create_task(self._send(name, outbox, count))
+            try:
+                await asyncio.wait([sending])
+            except asyncio.CancelledError:  # without its answer, the next start would send it again
+                await asyncio.wait([sending], timeout=LAST_ANSWER)
+                sending.cancel()
+                raise
+            if sending.result():
                 allowance.take(time.monotonic())
                 pauses = delays(FIRST_RETRY, LAST_RETRY)
             else:
@@ -139,6 +163,8 @@ class Notifier:
         try:
             await asyncio.to_thread(delivery.send, target, title, body, kind)
         except Exception as error:  # even a bug in a service's plugin may not end the notices
+            if name not in self._outboxes:  # a reload has removed the target meanwhile
+                return False
             cause = str(error) if isinstance(error, Unavailable) else describe(error)
             failure = f"notify.{name} cannot be sent to: {cause}"
             self._logger.warn_once(key, "notify.failed", failure)

@@ -33,6 +33,21 @@ class Outbox:
         else:
             self.unlisted += 1
 
+    def tell(self, target: NotifyConfig, key: str, problem: str | None) -> None:
+        """Add a problem's notice or, for None, that of its end."""
+        if problem is None:
+            self.add(target, "problem.over", f"This is over: {self.told.pop(key)}")
+        else:
+            self.told[key] = problem
+            is_verdict = key == CONFIG and "config.refused" in target.events
+            self.add(target, "config.refused" if is_verdict else "problem", problem)
+
+    def take_verdict(self, target: NotifyConfig, refusal: str | None) -> bool:
+        """Tell of a refused config, or of its end, at once. Return whether that is new."""
+        if is_new := refusal != self.told.get(CONFIG):
+            self.tell(target, CONFIG, refusal)
+        return is_new
+
 
 class ProblemWatch:
     """Turns the current problems into one notice as each begins, and one as it ends.
@@ -46,22 +61,13 @@ class ProblemWatch:
 
     def compare(self, target: NotifyConfig, problems: Mapping[str, str], now: float) -> bool:
         """Take the messages of the problems that stand, by id. Return whether anything is new."""
-        outbox, told = self._outbox, self._outbox.told
-        changed = sorted(problems.keys() ^ told.keys())
+        changed = sorted((problems.keys() ^ self._outbox.told.keys()) - {CONFIG})
         self._changed_at = {key: self._changed_at.get(key, now) for key in changed}
-        due = [
-            key for key in changed if key != CONFIG and now >= self._changed_at[key] + target.after
-        ]
-        if problems.get(CONFIG) != told.get(CONFIG):  # someone is waiting for this verdict
-            due.append(CONFIG)
+        due = [key for key in changed if now >= self._changed_at[key] + target.after]
         for key in due:
-            self._changed_at.pop(key, None)
-            if key in problems:
-                told[key] = problems[key]
-                outbox.add(target, "config.refused" if key == CONFIG else "problem", told[key])
-            else:
-                outbox.add(target, "problem.over", f"This is over: {told.pop(key)}")
-        return bool(due)
+            del self._changed_at[key]
+            self._outbox.tell(target, key, problems.get(key))
+        return self._outbox.take_verdict(target, problems.get(CONFIG)) or bool(due)
 
 
 TITLES: dict[Event, str] = {
