@@ -61,6 +61,10 @@ async def test_two_hostlers_on_a_slow_engine_share_one_copy_that_no_machine_can_
     provider = harness.provider()
     (volume,) = await provider.resources()
     assert not await volume.delete()
+    stranger = replace(provider.installation, name="another")
+    other = Docker(provider.name, provider.config, stranger, provider.pools)
+    assert await other.resources() == []
+    await other.close()
     for seen in await provider.list():
         await provider.delete(MachineRef(seen.id, ref=seen.ref))
     assert await volume.delete() and await provider.resources() == []

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -13,7 +13,7 @@ from hostler.baking import build
 from hostler.caching import home
 from hostler.config import Config, assemble
 from hostler.config.caches import CacheConfig
-from hostler.core.reports import MachineRef, Presence, RunnerRef
+from hostler.core.reports import JobState, MachineRef, Presence, RunnerRef
 from hostler.errors import AdapterError
 from hostler.forges.port import AnyForge
 from hostler.providers.port import AnyProvider
@@ -36,7 +36,8 @@ class Item:
     # Returns False while it is still there. None if it is not this installation's to remove.
     delete: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False)
     note: str = field(default="", compare=False)
-    busy: bool = field(default=False, compare=False)
+    # Of a runner. It asks the forge afresh, since a list may show a runner at work as idle.
+    has_job: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False)
 
 
 @asynccontextmanager
@@ -74,12 +75,19 @@ class _Inventory:
             await forge.deregister(runner)
             return True
 
+        async def has_job(runner: RunnerRef) -> bool:
+            presence, job = await forge.runner(runner)
+            runs = job is not None and job.state is JobState.RUNNING
+            return runs or presence in (Presence.BUSY, Presence.UNDELIVERED)
+
         for seen in await self._list(place, "runners", forge.runners):
             if seen.name.startswith(self._prefixes):
-                delete = partial(deregister, RunnerRef(seen.name, ref=seen.ref, repo=seen.repo))
-                busy = seen.presence is Presence.BUSY
-                note = "it has a job" if busy else ""
-                self.items.append(Item("runner", place, seen.name, delete, note, busy))
+                runner = RunnerRef(seen.name, ref=seen.ref, repo=seen.repo)
+                delete, ask = partial(deregister, runner), partial(has_job, runner)
+                note = "it may have a job"
+                with suppress(AdapterError, OSError):
+                    note = "it has a job" if await ask() else ""
+                self.items.append(Item("runner", place, seen.name, delete, note, ask))
         self._add(place, await self._list(place, "scale sets", forge.resources))
         if forge.config.webhook_secret and not forge.cannot_install_webhook(forge.config.scope):
             for hook in await self._list(place, "webhooks", forge.webhooks):

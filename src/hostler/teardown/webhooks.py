@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from hostler.config import Config
 from hostler.config.values import split_listen
-from hostler.util.addresses import is_this_host
+from hostler.util.addresses import is_loopback, is_this_host
 
 
 def is_a_hostlers(url: str, forge: str) -> bool:
@@ -20,6 +20,9 @@ def is_ours(config: Config, forge: str, url: str) -> bool:
     host, port = split_listen(server.hooks_listen or server.listen)
     try:
         parts = urlsplit(url)
+        forge_host = urlsplit(config.forges[forge].url).hostname or ""
+        if is_loopback(parts.hostname or "") and not is_this_host(forge_host):
+            return False  # it leads to the forge's own host
         here = parts.hostname == host or is_this_host(parts.hostname or "")
         known_as = filter(None, (server.url, *map(config.callback_url, config.providers)))
         same_origin = parts.netloc.lower() in {urlsplit(each).netloc for each in known_as}

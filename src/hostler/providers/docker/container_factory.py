@@ -41,7 +41,7 @@ class ContainerFactory:
         self._pools = pools
         self.images = Images(engine, config.registries)
         self.networks = Networks(engine, owner_labels, config.attach)
-        self.runner_volumes = RunnerVolumes(engine)
+        self.runner_volumes = RunnerVolumes(engine, owner_labels)
         self._cloud_role = CloudRole(engine, owner_labels)
         self._gpus = Gpus(engine, config.gpus)
         self._refused: set[int | None] = set()  # values of `disk`

@@ -8,6 +8,7 @@ import asyncio
 import json
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -32,8 +33,9 @@ KEPT_FOR = 30 * 86400.0
 
 
 class RunnerVolumes:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, owner_labels: Mapping[str, str]) -> None:
         self._engine = engine
+        self._owner_labels = owner_labels  # they say who made a volume; anyone may use it
         self._fetches: dict[str, asyncio.Task[str]] = {}  # each gives its volume's label, if any
         self._failed: TTLCache[str, None] = TTLCache(inf, RETRY_AFTER)
 
@@ -66,7 +68,7 @@ class RunnerVolumes:
 
     async def resources(self) -> list[Resource]:
         with self._engine.errors("list volumes"):
-            names = await self._volumes()
+            names = await self._volumes(only_ours=True)
         return [Resource("runner volume", name, partial(self._delete, name)) for name in names]
 
     async def close(self) -> None:
@@ -93,8 +95,9 @@ class RunnerVolumes:
     async def _make_volume(self, name: str) -> None:
         from aiodocker import DockerError
 
+        labels = {**self._owner_labels, LABEL: str(time.time())}
         try:
-            await self._client.volumes.create({"Name": name, "Labels": {LABEL: str(time.time())}})
+            await self._client.volumes.create({"Name": name, "Labels": labels})
         except DockerError:
             if not await self._label(name):  # Podman refuses the slower of two that make it
                 raise
@@ -134,8 +137,10 @@ class RunnerVolumes:
         with self._engine.errors(f"look for the volume {name}"):
             return (await self._volumes()).get(name, "")
 
-    async def _volumes(self) -> dict[str, str]:
+    async def _volumes(self, only_ours: bool = False) -> dict[str, str]:
         rows = (await self._client.volumes.list(filters={"label": [LABEL]}))["Volumes"] or ()
+        if only_ours:
+            rows = [row for row in rows if self._owner_labels.items() <= row["Labels"].items()]
         return {row["Name"]: row["Labels"][LABEL] for row in rows}
 
     async def _remove_old_volumes(self) -> None:
