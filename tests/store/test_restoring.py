@@ -84,3 +84,21 @@ def test_a_backup_goes_into_an_empty_postgresql_and_no_other(store, path, backup
     with pytest.raises(StateError, match="has a state already"):
         restore(backup, url, key, None, False)
     assert contents_at(url, key) == before and list(backup.parent.iterdir()) == [backup]
+
+
+def test_a_configured_key_that_lies_beside_the_state_stays_there(store, path, backup):
+    before, key = fill(store), key_of(str(path))
+    copying.back_up(str(path), None, backup)
+    store.close()
+    _, old = restore(backup, str(path), key, None, False)
+    assert Key.from_file(StateFiles.at(path).key).check == key.check
+    assert contents_at(path, key) == contents_at(old) == before
+
+
+def test_a_state_that_is_running_is_no_backup(store, path, backup):
+    before = fill(store)
+    with pytest.raises(StateError, match="in use"):
+        restore(path, str(backup), None, None, False)
+    store.close()
+    restore(path, str(backup), None, None, False)
+    assert contents_at(backup) == before

@@ -35,6 +35,11 @@ def shown(url: str) -> str:
     return f"postgresql://{parts['place'] if parts else ''}"
 
 
+def named(location: str) -> str:
+    """Return a state's path, or its URL as `shown`."""
+    return shown(location) if is_postgres(location) else location
+
+
 def passwords(location: str) -> set[str]:
     """Return the URL's passwords, both percent-encoded and decoded, for redaction."""
     if not (is_postgres(location) and (parts := _parts(location))):

@@ -12,7 +12,7 @@ from sqlalchemy import select, true
 from hostler.core.model.records import Lease
 from hostler.errors import Refused, StateError
 from hostler.store import copying, schema
-from hostler.store.files import StateFiles
+from hostler.store.files import StateFiles, write_private
 from hostler.store.keys import Key, mark_of
 from hostler.store.locations import is_postgres
 from hostler.store.lock import StateLock
@@ -33,6 +33,9 @@ def restore(
     if not backup.exists():
         raise StateError(f"{backup}: no such file")
     source = Sqlite(backup).existing()
+    if os.access(source.files.lock, os.W_OK):  # it is a state, and two copies must never run
+        with source.failures("read"):
+            StateLock(source.files).release()
     if is_postgres(location):
         key = _key_of(source, [configured], "set server.state_key to it")
         with TemporaryDirectory() as directory:
@@ -64,6 +67,10 @@ def restore(
         old = _set_aside(files)
         if not configured:
             key.write(files)
+        elif not (beside := _own_key(files)) or beside.check != key.check:
+            files.key.unlink(
+                missing_ok=True
+            )  # the old state's, with which this one would not start
         copy.files.database.replace(files.database)
     return counts, old
 
@@ -119,12 +126,14 @@ def _leases(state: Sqlite) -> set[tuple[str, str]]:
 
 
 def _set_aside(files: StateFiles) -> Path | None:
-    """Rename the state and its key, so that they still make a state under the new name."""
+    """Rename the state and copy its key, so that they still make a state under the new name."""
     stamp, number = time.strftime("%Y%m%d-%H%M%S"), 0
     while any(files.database.parent.glob(f"*.replaced-{stamp}-{number}*")):
         number += 1
     old = files.beside(f".replaced-{stamp}-{number}")
-    for suffix in ("", *_JOURNALS, "-key"):
+    with suppress(FileNotFoundError):  # a copy, since `server.state_key` may name this file
+        write_private(StateFiles(old).key, files.key.read_bytes())
+    for suffix in ("", *_JOURNALS):
         with suppress(FileNotFoundError):
             files.beside(suffix).rename(f"{old}{suffix}")
     return old if old.exists() else None

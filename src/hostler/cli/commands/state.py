@@ -104,7 +104,9 @@ def restore(
         raise ConfigError(f"--key: {key_file}: no such file")
     rows, old = restoring.restore(file, server.state, server.key, named, force)
     kept = f", and kept the old state as {old}" if old else ""
-    _report(rows, f"from {file}{kept}; now start hostler", as_json)
+    _report(
+        rows, f"from {file} to {locations.named(server.state)}{kept}; now start hostler", as_json
+    )
 
 
 def _report(rows: dict[str, int], where: str, as_json: bool) -> None:
