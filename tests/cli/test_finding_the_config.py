@@ -1,8 +1,11 @@
+import os
+
 import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.cli.support import service
+from hostler.cli.support.options import DEFAULT_CONFIG, default_config, holding_note, server_note
 
 CONFIG = """\
 providers.box.kind = "local"
@@ -35,3 +38,23 @@ def test_the_installed_config_is_the_last_resort_and_brings_its_secrets(check, t
     assert check().startswith("hostler.toml: server.token: ")
     assert check(named="other.toml").startswith("other.toml: no such file")
     assert check("-c", "third.toml", named="other.toml").startswith("third.toml: no such file")
+
+
+def test_an_install_names_the_state_that_was_tried_out_here(check, tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "make_directories", lambda: None)
+    monkeypatch.setenv("STATE_DIRECTORY", "trial")
+    (tmp_path / "hostler.db").touch()
+    said = " ".join(CliRunner().invoke(main, ["init", "--system"]).stderr.split())
+    assert f"hostler state restore -c {service.CONFIG} {tmp_path}/hostler.db" in said
+
+
+def test_a_one_line_start_gives_way_to_a_later_install_once_it_has_stopped(check, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", "trial")
+    monkeypatch.delenv("HOSTLER_CONFIG")
+    (note := server_note()).parent.mkdir(parents=True)
+    note.touch()
+    assert default_config() == DEFAULT_CONFIG
+    os.utime(note, (0, 0))
+    assert default_config() == service.CONFIG
+    with holding_note():
+        assert default_config() == DEFAULT_CONFIG

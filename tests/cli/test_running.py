@@ -48,9 +48,11 @@ async def test_a_refused_reload_is_a_problem_and_a_notice_until_it_is_mended(hos
 
         hostler.config["server"] |= {"token": "the-next-api-token-of-the-tests"}
         hostler.config["server"]["trusted_proxies"] = ["192.0.2.1"]
+        hostler.config["server"]["api_listen"] = "127.0.0.1:1"  # where it does not listen yet
         hostler.write()
         taken = await cli(hostler, "reload")
         assert taken.exit_code == 0 and "server.trusted_proxies needs a restart" in taken.stderr
+        assert "server.api_listen needs a restart" in taken.stderr
         assert (await hostler.status())["problems"] == []
         await inbox.has(5)
         assert inbox.titles == ["test", *["reload refused"] * 3, "problem over"]

@@ -16,7 +16,7 @@ from hostler.store import locations
 from hostler.store.files import StateFiles, write_private
 from hostler.store.keys import Key
 
-MARKER = "installation.json"  # in `data_dir`: which state last ran with it
+MARKER = "installation.json"  # in `data_dir`: which state last ran with it, and where its API was
 
 
 def why_not_new(config: Config) -> str:
@@ -33,33 +33,43 @@ def why_not_new(config: Config) -> str:
         if shared:
             verb = "move" if locations.is_postgres(server.state) else "restore"
             return (
-                f"{config.source}: server.state: {_shown(server)} is empty, but {files.database} "
-                f"has an installation with the same {shared}; bring it along with `hostler state "
-                f"{verb} {files.database}` or, to start afresh, delete it"
+                f"{config.source}: server.state: {locations.named(server.state)} is empty, but "
+                f"{files.database} has an installation with the same {shared}; bring it along with "
+                f"`hostler state {verb} {files.database}` or, to start afresh, delete it"
             )
     return ""
 
 
 def what_was_here(config: Config, installation_id: str) -> str:
     """Return a clause on an earlier installation, for a state that is new, or ""."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        marker = json.loads((config.server.data_dir / MARKER).read_bytes())
-        if marker["id"] != installation_id:
-            return f"installation {marker['id']} ran here before, on {marker['state']}"
+    marker = _marker(config.server)
+    if marker.get("id", installation_id) != installation_id:
+        return f"installation {marker['id']} ran here before, on {marker.get('state')}"
     return next((f"there is another in {files.database}" for files in _other_states(config)), "")
 
 
+def last_api_listen(server: ServerConfig) -> str:
+    """Return the API's address at the last start, or "". A new one waits for a restart."""
+    return _marker(server).get("api_listen", "")
+
+
+def _marker(server: ServerConfig) -> dict[str, str]:
+    with suppress(OSError, ValueError, AttributeError):
+        found = json.loads((server.data_dir / MARKER).read_bytes())
+        return {key: str(value) for key, value in found.items()}
+    return {}
+
+
 def leave_marker(server: ServerConfig, installation_id: str) -> None:
-    marker = json.dumps({"id": installation_id, "state": _shown(server)}).encode()
+    api = server.api_listen or server.listen
+    marker = json.dumps(
+        {"id": installation_id, "state": locations.named(server.state), "api_listen": api}
+    ).encode()
     path = server.data_dir / MARKER
     with suppress(OSError):  # with PostgreSQL, the directory need not be writable
         if not (path.exists() and path.read_bytes() == marker):
             server.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_private(path, marker)
-
-
-def _shown(server: ServerConfig) -> str:
-    return locations.shown(server.state) if locations.is_postgres(server.state) else server.state
 
 
 def _other_states(config: Config) -> list[StateFiles]:

@@ -32,6 +32,7 @@ from hostler.forges.port import Forge
 from hostler.onboarding.config_builder import ConfigBuilder
 from hostler.onboarding.discovery import assume, find_forge, guess_forge, place_state, prove
 from hostler.onboarding.options import StartOptions
+from hostler.onboarding.state_directory import STATE, state_directory
 from hostler.onboarding.trial.container_network import chosen_address
 from hostler.settings import parse_url
 
@@ -128,6 +129,14 @@ def _for_the_service(ctx: click.Context) -> Path:
     if is_config_named(ctx):
         raise click.UsageError(f"--system writes {service.CONFIG}, so it cannot go with -c")
     service.make_directories()
+    tried = state_directory(Path.cwd()) / STATE
+    if tried.exists() and not (service.STATE_DIRECTORY / STATE).exists():
+        say(
+            f"the service will be a new installation, but this directory has one in {tried}. To "
+            "keep its history and machines, stop it, and before the service's first start run "
+            f"`hostler state restore -c {service.CONFIG} {shlex.quote(str(tried))}`",
+            warning=True,
+        )
     os.environ["STATE_DIRECTORY"] = str(service.STATE_DIRECTORY)
     return service.CONFIG
 

@@ -6,7 +6,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from hostler.cli.support.options import (
     DEFAULT_CONFIG,
     as_the_service,
     config_option,
+    holding_note,
     is_config_named,
     json_option,
     server_note,
@@ -138,11 +139,17 @@ class _Process:
         os._exit(1)
 
     async def _lead(self, server: Server) -> None:
+        with ExitStack() as stack:
+            if self._reloader.config.source == FLAGS:
+                _leave_note(server.runtime)
+                stack.enter_context(holding_note())
+                # The next start may have other flags, or never come.
+                server.runtime.leave_forges_at_stop()
+            await self._announce_and_wait(server)
+
+    async def _announce_and_wait(self, server: Server) -> None:
         """Announce the start, then wait for a stop signal or for the runtime to break."""
         runtime = server.runtime
-        if self._reloader.config.source == FLAGS:
-            _leave_note(runtime)
-            runtime.leave_forges_at_stop()  # the next start may have other flags, or never come
         runtime.logger.info(
             "started",
             f"{runtime.installation.prefix} is listening on {server.url}, "

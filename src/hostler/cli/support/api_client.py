@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, wraps
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
@@ -26,6 +27,7 @@ from hostler.config import Config
 from hostler.config.certificates import trusting_only
 from hostler.config.loading import load_server, salvage_server
 from hostler.errors import ConfigError, HostlerError, Refused, StateError, Unauthorized
+from hostler.runtime.earlier_state import last_api_listen
 from hostler.server.auth.access import key_holders_token, own_token, own_trust, own_url
 from hostler.settings import parse_url
 from hostler.store import read_secret
@@ -81,7 +83,12 @@ class Api:
             raise HostlerError(f"server.{key} has port 0, so there is no telling where hostler is")
         target = f"{path}?{urlencode(query, errors='replace')}" if query else path
         call = partial(self._call, method, target, None if given is None else json.dumps(given))
-        code, body = call(self.token)
+        try:
+            code, body = call(self.token)
+        except NotRunning:
+            if not (earlier := self._as_it_was_started()):
+                raise
+            return earlier.ask(method, path, given, **query)
         if code == 401 and self.config:
             server = self.config.server
             with suppress(StateError):
@@ -110,6 +117,14 @@ class Api:
         except OSError:
             return False
         return True
+
+    def _as_it_was_started(self) -> "Api | None":
+        """Return the hostler that still listens where it did before the config was edited."""
+        if not self.config or not (address := last_api_listen(self.config.server)):
+            return None
+        server = self.config.server.model_copy(update={"api_listen": address})
+        earlier = Api(replace(self.config, server=server), self.timeout)
+        return earlier if earlier.url != self.url and earlier.is_listening() else None
 
     def _call(
         self, method: str, target: str, data: str | None, token: Callable[[], str]

@@ -1,7 +1,10 @@
 """Options that several commands share."""
 
+import fcntl
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -53,7 +56,25 @@ def default_config() -> Path:
     # The directory is tested, so that a user who may not read it is told so.
     if os.access(DEFAULT_CONFIG, os.F_OK) or not os.access(service.CONFIG.parent, os.F_OK):
         return DEFAULT_CONFIG
-    return DEFAULT_CONFIG if os.access(server_note(), os.F_OK) else service.CONFIG
+    return DEFAULT_CONFIG if _is_note_current() else service.CONFIG
+
+
+@contextmanager
+def holding_note() -> Iterator[None]:
+    """Show other commands that the hostler which has saved `server_note` is running."""
+    with server_note().open() as note:
+        fcntl.flock(note, fcntl.LOCK_EX)
+        yield
+
+
+def _is_note_current() -> bool:
+    """Whether `hostler run --forge` runs here, or has done so since the install."""
+    try:
+        with server_note().open() as note:
+            fcntl.flock(note, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return server_note().stat().st_mtime >= service.CONFIG.stat().st_mtime
+    except OSError:  # it is held, or one of the two cannot be read
+        return os.access(server_note(), os.F_OK)
 
 
 def _since(ctx: click.Context, _: click.Parameter, text: str) -> float:
