@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.harness import HOSTLER
 from tests.e2e.project import PATIENT
+from tests.leasing.support import finished, spawn
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,9 @@ async def test_a_job_that_began_over_plain_http_finishes_beside_pinned_machines(
         }
         assert "url=http://" in guests[True]
         assert "url=https://" in guests[False] and "pinned_key=sha256//" in guests[False]
+        for machine in (entry["machine"] for entry in hostler.logged("machine.ready")):
+            shell = spawn("shell", machine, "--", "sh", "-c", "exit 6", cwd=hostler.directory)
+            assert await finished(shell) == (6, "", "")
         project.let_go()
         await project.passed(hostler, 2)
         assert hostler.warnings() == []

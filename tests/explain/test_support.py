@@ -198,9 +198,8 @@ async def at_a_terminal(scene, machine):
     def resize(rows, columns):
         fcntl.ioctl(keyboard, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
-    async def shows(text, after=b""):
+    async def shows(text):
         def look():
-            os.write(keyboard, after)
             with suppress(BlockingIOError):
                 seen.extend(os.read(keyboard, 65536))
             return text in seen
@@ -212,9 +211,11 @@ async def at_a_terminal(scene, machine):
     process = subprocess.Popen(words, stdin=line, stdout=line, stderr=line)
     try:
         await until(lambda: termios.tcgetattr(line) != before, "raw mode")
-        await shows(b"30 90", after=b"stty size\r")
+        os.write(keyboard, b"stty size\r")
+        await shows(b"30 90")
         resize(33, 99)
-        await shows(b"33 99", after=b"stty size\r")
+        os.write(keyboard, b"until stty size | grep -x '33.99'; do sleep 0.1; done\r")
+        await shows(b"33 99")
         os.write(keyboard, b"sh -c 'echo as$0; exec sleep 600' leep\r")
         await shows(b"asleep")
         os.write(keyboard, b"\x03")

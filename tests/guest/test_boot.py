@@ -3,9 +3,12 @@
 import re
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
+from hostler.adapters import PoolView
+from hostler.forges.github import launch as github_launch
 from hostler.guest import boot, scripts
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch, Preparation
@@ -28,6 +31,16 @@ def test_a_launch_of_3_kb_fits_the_user_data_of_ec2_with_room_to_spare():
     launch = Launch(f"hostler_fetch u d f; exec f {secret}", "#" * 200, secrets=(secret,))
     script = boot.one_job(launch, "exit 0 # halt", profile=MachineProfile(stock_image=True))
     assert len(scripts.without_meter(script).encode()) < 14_000 < len(script.encode()) < 16_000
+
+
+def test_boot_data_can_go_without_the_link_of_a_github_job_and_is_then_as_it_was():
+    def script(link):
+        return boot.one_job(github_launch.render({"jit_config": "j"}, "", PoolView("p"), link), "")
+
+    linked = script("https://ci.example.org/jobs/r1/0f")
+    assert "/jobs/r1/0f" in linked
+    unnamed = partial(re.sub, r"[0-9a-f]{16}", "")  # some names are digests of the script
+    assert unnamed(scripts.without_optional(linked)) == unnamed(script(""))
 
 
 @pytest.mark.slow
