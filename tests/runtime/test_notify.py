@@ -67,6 +67,8 @@ async def test_a_jobs_name_mentions_nobody_and_disguises_no_link(tmp_path, inbox
 def config(tmp_path, inbox, monkeypatch):
     monkeypatch.setattr(notifier, "LOOK_INTERVAL", 0.01)
     monkeypatch.setattr(notifier, "FIRST_RETRY", 0.01)
+    monkeypatch.setattr(notifier, "LAST_ANSWER", 60)
+    monkeypatch.setattr("hostler.runtime.service.GRACE", 60)
     return fakes.config(tmp_path, notify={"ops": {"url": inbox.url, "after": 0}})
 
 

@@ -182,7 +182,7 @@ class Runtime:
                 for chore in (await asyncio.wait(chores, timeout=GRACE))[1]:
                     chore.cancel()
                 self.hub.close()
-                await asyncio.wait([asyncio.create_task(self._notifier.save())], timeout=1)
+                await asyncio.wait([asyncio.create_task(self._notifier.save())], timeout=GRACE)
                 await self.failures.close()
                 await self._guests.metadata.close()
                 await self._executor.close()
