@@ -112,7 +112,7 @@ async def time_page(server):
         elements = await page.locator("*").count()
         yield Result("elements on the page", f"{elements:,}")
         began, used = time.perf_counter(), time.process_time()
-        await asyncio.sleep(10)
+        await asyncio.sleep(60)  # long enough for the page to ask for its report again
         share = (time.process_time() - used) / (time.perf_counter() - began)
         yield Result("hostler's CPU with the page open", f"{share:.1%}", "under 5%", share < 0.05)
 

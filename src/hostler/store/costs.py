@@ -7,7 +7,7 @@ snapshot. So each record is in every report exactly once.
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import inf
@@ -130,6 +130,7 @@ class _Counter:
     ) -> None:
         self._connection, self._database = connection, database
         self._charges, self._has_sums = charges, has_sums
+        self._live: dict[str, Machine] = {}  # so that their runners need not read them again
 
     def add(self, table: Table, where: ColumnElement[bool], limit: int | None = None) -> list[str]:
         """Add a table's records, a few at a time, and return their ids."""
@@ -148,11 +149,14 @@ class _Counter:
 
     def _add(self, records: list[Record]) -> None:
         used = {each.machine for each in records if isinstance(each, Runner | Lease)}
-        machines = {m.id: m for m in self._having(_MACHINES, "id", used) if isinstance(m, Machine)}
+        read = self._having(_MACHINES, "id", {name for name in used if name not in self._live})
+        machines = ChainMap(self._live, {m.id: m for m in read if isinstance(m, Machine)})
         jobs = self._jobs_of([each for each in records if isinstance(each, Runner)])
         for record in records:
             if isinstance(record, Machine):
                 self._charges.add_machine(record)
+                if record.live:
+                    self._live[record.id] = record
             elif isinstance(record, Runner):
                 its_jobs = jobs[record.job or record.id]
                 self._charges.add_runner(record, machines.get(record.machine), its_jobs)
