@@ -25,13 +25,13 @@ async def test_jobs_that_end_between_two_polls_are_reported_at_once_and_after_a_
     async with scene.running():
         await until(lambda: all(job.done for job in jobs), "the jobs to end")
 
-        async def named():
-            rows = json.loads((await hostler(*report, "--json")).stdout)["rows"]
-            rows = {row["name"]: (row["jobs"], row["seconds"]) for row in rows}
-            return rows.keys() >= {*names} and [rows[name] for name in names]
+        shown = {job.repo: (1, int(job.finished_at) - int(job.started_at)) for job in jobs}
 
-        shown = [(1, int(job.finished_at) - int(job.started_at)) for job in jobs]
-        assert await until(named, "the report's own poll") == shown
+        async def is_as_shown():
+            rows = json.loads((await hostler(*report, "--json")).stdout)["rows"]
+            return {r["name"]: (r["jobs"], r["seconds"]) for r in rows if r["jobs"]} == shown
+
+        await until(is_as_shown, "the report's own poll")
         await scene.ran(*jobs)
         await until(lambda: not scene.state.machines)
         await scene.committed()

@@ -34,7 +34,9 @@ def snapshot(view: View) -> dict[str, Any]:
     queries = view.queries
     by_pool = queries.levels(sum(map(is_queued, queries.jobs.values())))
     shown = queries.pools()
-    distinct = {t.finding.summary: t for t in islice(_notices(view, shown), MAX_PROBLEMS + 1)}
+    troubled = (pool for pool in shown if pool.paused or pool.is_blocked or pool.has_backlog)
+    standings = {pool.name: pools.standing(view, pool) for pool in troubled}
+    distinct = {t.finding.summary: t for t in islice(_notices(view, standings), MAX_PROBLEMS + 1)}
     return {
         "installation": view.runtime.installation.name,
         "now": view.wall(view.now),
@@ -56,7 +58,10 @@ def snapshot(view: View) -> dict[str, Any]:
             "max_machines": _most_machines(queries.spec, [pool.spec for pool in shown]),
             **asdict(by_pool[ALL]),
         },
-        "pools": [_pool(view, pool) | asdict(by_pool[pool.spec.name]) for pool in shown],
+        "pools": [
+            _pool(view, pool, standings.get(pool.name)) | asdict(by_pool[pool.spec.name])
+            for pool in shown
+        ],
     }
 
 
@@ -87,20 +92,20 @@ def _most_machines(spec: Spec, pools: Sequence[PoolSpec]) -> int:
     return min(by_pool, sum(within(most, name) for name, most in by_provider.items()))
 
 
-def _held_up(view: View, pool: PoolQueries) -> str:
+def _held_up(pool: PoolQueries, standing: Finding | None) -> str:
     """Say in two words why someone waits with no machine on the way, if anyone does."""
-    if not pool.is_blocked:
+    if not (standing and pool.is_blocked):
         return ""
-    return "no room" if pools.standing(view, pool).cause in pool_blockers.LIMITS else "held up"
+    return "no room" if standing.cause in pool_blockers.LIMITS else "held up"
 
 
-def _pool(view: View, pool: PoolQueries) -> dict[str, Any]:
+def _pool(view: View, pool: PoolQueries, standing: Finding | None) -> dict[str, Any]:
     spec = pool.spec
     offered = Counter(label for offer in spec.offers.values() for label in sorted(offer))
     return {
         "name": spec.name,
         "mode": pool.mode.value if pool.configured else "removed",
-        "held_up": _held_up(view, pool),
+        "held_up": _held_up(pool, standing),
         "labels": [label for label in offered if not label.startswith("(")],
         "providers": [source.provider for source in spec.sources],
         "machines": len(pool.machines),
@@ -113,7 +118,7 @@ def _pool(view: View, pool: PoolQueries) -> dict[str, Any]:
     }
 
 
-def _notices(view: View, shown: list[PoolQueries]) -> Iterator[_Notice]:
+def _notices(view: View, standings: dict[str, Finding]) -> Iterator[_Notice]:
     queries = view.queries
     if unwritable := problem_advice.of_state(view):
         yield _Notice(unwritable)
@@ -125,13 +130,12 @@ def _notices(view: View, shown: list[PoolQueries]) -> Iterator[_Notice]:
     for problem in queries.problems.values():
         if not problem.id.subject and problem.id.kind is not ProblemKind.CREATE_RATE:
             yield _of_problem(view, problem)
-    for pool in shown:
-        if pool.paused or pool.is_blocked or pool.has_backlog:
-            finding = pools.standing(view, pool)
-            since = pool.waiting_since()
-            lasts = pool.paused or (since is not None and view.now - since >= NOTABLE_WAIT)
-            if lasts and finding.cause in (*_CHOSEN, Cause.STALLED):
-                yield _Notice(finding, pool.spec.name, since, finding.cause is Cause.STALLED)
+    for name, finding in standings.items():
+        pool = queries.pool(name)
+        since = pool.waiting_since()
+        lasts = pool.paused or (since is not None and view.now - since >= NOTABLE_WAIT)
+        if lasts and finding.cause in (*_CHOSEN, Cause.STALLED):
+            yield _Notice(finding, name, since, finding.cause is Cause.STALLED)
     for forge in queries.forges():
         yield from _of_unfit(forge)
     yield from (_of_problem(view, problem) for problem in single)

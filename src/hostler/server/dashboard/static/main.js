@@ -19,7 +19,7 @@ import { secondOf } from "./format.js";
 const TICK = 1000;
 const THEME = "hostler theme";
 const THEMES = ["auto", "light", "dark"];
-const REST = 30; // a report is asked for no sooner than this many times as long as the last one took
+const REST = 50; // a report is asked for no sooner than this many times as long as the last one took
 // Every element that is drawn from hostler's data.
 const DRAWN = ["offline", "problems", "scope", "figures", "pools", "demand", "waits", "caches", "list", "report", "answer",
   "question", "objection", "done"];
@@ -73,7 +73,8 @@ class Feed {
 const present = new Feed("dashboard/present", () => ({}), () => 2);
 const past = new Feed("dashboard/past", ({ range, pool }) => ({ range, pool }), ({ range }) => ({ "5m": 2, "1h": 4 })[range] ?? 15);
 const list = new Feed("dashboard/list", ({ list, pool, page, filter }) => ({ of: list, pool, page, filter }), () => 2, ["page", "filter"]);
-const report = new Feed("dashboard/report", reportQuery, () => Math.max(4, REST * report.took));
+// It is the slowest to make, so it waits until the rest of the page is there.
+const report = new Feed("dashboard/report", (at) => present.data && reportQuery(at), () => Math.max(4, REST * report.took));
 const answer = new Feed("why", ({ why }) => (why ? { subject: why } : null), () => 4);
 const feeds = [present, past, list, report, answer];
 const [demandChart, waitChart] = ["demand", "waits"].map((id) => new Chart($(id), drawCharts));

@@ -38,6 +38,7 @@ export const machineButtons = (present, { id, pool, state }) =>
 export function listenForOperations(changed) {
   let asked = null;
   document.addEventListener("click", (event) => {
+    show($("done")); // the last outcome stays until the next click
     const button = event.target.closest("button[data-verb]");
     if (!button) return;
     const { verb, pool, machine } = (asked = { ...button.dataset });
@@ -57,7 +58,6 @@ export function listenForOperations(changed) {
       $("confirm").close();
       show($("done"), machine ? `Machine ${machine} is being removed.` : `Pool ${pool} is ${mode}.`,
         busy > 0 && ` It waits for ${counted(busy, "job")} to finish.`);
-      setTimeout(() => asked.verb === verb && show($("done")), 8000);
     } catch (error) {
       $("go").disabled = false;
       show($("objection"), error instanceof Refusal ? `hostler refuses: ${plain(error.message)}.` : "hostler does not answer.");
