@@ -32,7 +32,7 @@ FIELD = [
     ),
     Mutant(
         "a machine that its provider denies is gone, though its guest calls",
-        (14,),
+        (7, 14),
         missing_machines._is_disputed,
         "if awake and draining.has_live_guest(machine):",
         "if False:",

@@ -81,6 +81,7 @@ FOUND = [
         quotas.follow,
         "job.state is JobState.QUEUED and job.id in state.pins",
         "job.id in state.pins",
+        first_seed=390,
         profile=FORGEJO,
         faults={"job_cancelled": 0.5, "slow_call": 0.5},
     ),
