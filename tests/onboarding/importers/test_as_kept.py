@@ -30,19 +30,6 @@ def argo(**helm):
     return resource("Application", "big", {"source": {"chart": CHART, "helm": helm}})
 
 
-@pytest.fixture
-def imported(tmp_path):
-    """Import files, given by name as text or as a list of YAML documents. Return the result."""
-
-    def go(*documents, **files):
-        for name, content in (files or {"all_yaml": documents}).items():
-            text = content if isinstance(content, str) else yaml.safe_dump_all(content)
-            (tmp_path / ".".join(name.rsplit("_", 1))).write_text(text)
-        return run(*sorted(tmp_path.iterdir()), "--json")
-
-    return go
-
-
 def config_of(result):
     assert result.exit_code == 0, result.output
     assert "SECRET-" not in result.output
@@ -382,7 +369,7 @@ DOUBLING = "".join(f"a{n} = [local.a{n + 1}, local.a{n + 1}]\n" for n in range(4
         ('variable "a" {}', "give the file that has one"),
         ('module "a" {\n b = SECRET-1 2\n}', "line 2, column 15: not valid HCL"),
         ('module "a" {}\n' + "#" * 300_000, "HCL is limited to 256 KiB"),
-        (f"locals {{\n{DOUBLING}}}", "too large"),
+        pytest.param(f"locals {{\n{DOUBLING}}}", "too large", marks=pytest.mark.slow),
         ("locals {\n a = " + "[" * 2000 + "]" * 2000 + "\n}", "nested more than"),
     ],
     ids=lambda text: text[:20],

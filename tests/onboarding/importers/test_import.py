@@ -237,6 +237,7 @@ ODD = [None, True, -1, 0, 1.5, 1e300, "", "a b", '"\n\x1b[2J', "\ud800", [], ["x
 EVERY_PLACE = [(name, *at) for name, data in DATA.items() for at in _places(data)]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.sampled_from(EVERY_PLACE), st.sampled_from(ODD))
 def test_any_odd_value_gives_a_config_that_loads_or_a_clear_error(place, odd):

@@ -49,7 +49,7 @@ def test_no_such_setting_is_said_only_of_named_keys_that_the_config_lacks(keys):
     }
     # Check a new one against the whole config, and not only by its name, before you add it.
     assert denied == {
-        *("output_limit", "shell", "debug_trace_disabled", "clean_git_config", "referees"),
+        *("output_limit", "debug_trace_disabled", "clean_git_config", "referees"),
         *("disable_jit_config", "user_agent"),
     }
     assert not denied & keys

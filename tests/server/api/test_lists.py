@@ -75,6 +75,7 @@ def job(ref, label, **more):
 
 
 async def test_jobs_are_told_apart_filtered_and_kept_from_other_pools_tokens(site):
+    assert "no_pool" not in (await site.cli("status")).stdout
     failing, _ = await site.start(job("1", "small", repo="acme/app"))
     await site.hint(replace(failing, state=JobState.DONE, conclusion="failure"))
     _, runner = await site.start(job("2", "big", repo="acme/web"))
@@ -94,6 +95,7 @@ async def test_jobs_are_told_apart_filtered_and_kept_from_other_pools_tokens(sit
         assert await site.states(f"jobs {flags}") == {name: everything[name] for name in shown}
     assert await site.states("jobs", TEAM) == {"1": "failed", "4": "queued"}
     assert "limited to these pools" in (await site.cli("jobs --pool big", TEAM)).stderr
+    assert "`hostler jobs --state no_pool`" in (await site.cli("status")).stdout
     table = await site.cli("jobs")
     assert "[red]" in table.stdout and "\x1b" not in table.stdout and table.stderr == ""
 

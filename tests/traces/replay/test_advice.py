@@ -49,6 +49,7 @@ def tune(hostler, flags="", jobs=SPARSE):
     return json.loads(hostler(f"tune t.csv -j1 --points 2 --json {flags}", jobs).stdout)
 
 
+@pytest.mark.slow
 def test_the_hint_of_an_export_leads_to_the_measured_boot_time_and_the_busiest_pool(hostler):
     Path("etc").mkdir()
     Path("etc/my ci.toml").write_text(NO_SECRET.replace("[pools", f"{OTHER_POOL}[pools"))
@@ -86,6 +87,7 @@ def test_it_says_what_it_assumes(config, said, hostler):
     assert said in text and "boot in 60 s, which is assumed" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--no-config", "--no-config --pool small"])
 def test_the_lines_of_every_point_give_the_users_own_pool_that_setting(flags, hostler, tmp_path):
     config = CONFIG.replace("price = 36", "max_machines = 2")

@@ -107,6 +107,8 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
                 for f in report["forges"]
             ),
         )
+    if any(forge["unfit"] for forge in report["forges"]):
+        yield Text("`hostler jobs --state no_pool` lists the jobs that no pool fits")
     if machines := report["machines"]:
         runners: dict[str, list[str]] = {}
         for runner in report["runners"]:

@@ -55,6 +55,9 @@ def translate(sources: Sequence[Source], manifests: Manifests, result: Result) -
             given = {key: value for key, value in usual.items() if value}
             values = source.inner(given | source.table("spec").data, "spec")
             values.respell(scalesetlabels="runnerScaleSetLabels")
+        if arc_pods.node_label(values.table("template"), "os") == "windows":
+            result.leave_whole(values, common.LINUX_ONLY)
+            continue
         values.skip("enabled", "global")  # a wrapper chart's
         _scale_set(values, _forge(values, manifests, result), result)
         result.leave_the_rest(values, REASONS)

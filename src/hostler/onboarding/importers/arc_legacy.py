@@ -26,6 +26,11 @@ _OF_THE_POD = (
     "automountServiceAccountToken securityContext imagePullSecrets tolerations priorityClassName "
     "terminationGracePeriodSeconds hostAliases topologySpreadConstraints runtimeClassName dnsConfig"
 )
+_SERVER = "githubEnterpriseServerURL"
+_NO_RUNNERS = (
+    "these are the controller's values; also give the output of "
+    "`kubectl get runnerdeployments,runnersets,horizontalrunnerautoscalers -A -o yaml`"
+)
 _REPEATS = {"daily": timedelta(days=1), "weekly": timedelta(days=7)}
 _MINUTE = timedelta(minutes=1)
 REASONS = {
@@ -42,12 +47,18 @@ REASONS = {
 }
 
 
+def is_controller(source: Source) -> bool:
+    """Whether these are the values of the chart actions-runner-controller."""
+    return "authSecret" in source or _SERVER in source
+
+
 def is_runners(source: Source) -> bool:
-    return kind_of(source) in (*_KINDS, AUTOSCALER)
+    return kind_of(source) in (*_KINDS, AUTOSCALER) or is_controller(source)
 
 
 def translate(sources: Sequence[Source], manifests: Manifests, result: Result) -> None:
     scalers: dict[Source, Source] = {}
+    count = sum(kind_of(each) == AUTOSCALER for each in sources)
     for source in (each for each in sources if kind_of(each) == AUTOSCALER):
         spec = source.inner(source.table("spec").data, "spec")
         target = spec.table("scaleTargetRef")
@@ -55,37 +66,42 @@ def translate(sources: Sequence[Source], manifests: Manifests, result: Result) -
         kind, name = str(target.raw("kind") or _KINDS[0]), target.raw("name")
         deployments = [each for each in sources if kind_of(each) == kind]
         # A name that is an expression, as in Terraform, can only mean the one deployment.
-        is_obvious = len(deployments) == 1 and len(sources) == 2 and "${" in str(name)
+        is_obvious = len(deployments) == count == 1 and "${" in str(name)
         if found := deployments[0] if is_obvious else manifests.find(kind, name, source):
             scalers[found] = spec
         else:
             result.leave_whole(source, f"give the {kind} that it scales too")
-    for source in sources:
-        if kind_of(source) in _KINDS:
-            _pool(source, scalers.get(source), result)
+    controllers = list(filter(is_controller, sources))
+    deployments = [each for each in sources if kind_of(each) in _KINDS]
+    controller = controllers[0] if len(controllers) == 1 else None  # of several, none is sure
+    for source in deployments:
+        _pool(source, scalers.get(source), controller, result)
+    for source in controllers:
+        if deployments:
+            result.leave_the_rest(source, {"*": "it is for ARC's controller"})
+        else:
+            result.leave_whole(source, _NO_RUNNERS)
 
 
-def _pool(source: Source, scaler: Source | None, result: Result) -> None:
+def _pool(source: Source, scaler: Source | None, controller: Source | None, result: Result) -> None:
     spec = source.inner(source.table("spec").data, "spec")
     spec.skip("selector", "serviceName", "effectiveTime", "podManagementPolicy", "updateStrategy")
     template = spec.table("template")
     is_set = kind_of(source) == "RunnerSet"
     runner = spec if is_set else template.table("spec")
-    nodes = template.below("spec", "nodeSelector")
     template.skip("metadata")
-    nodes.skip_all()
-    if nodes.raw("kubernetes.io/os") == "windows":
+    if arc_pods.node_label(template, "os") == "windows":
         result.leave_whole(source, common.LINUX_ONLY)
         return
     pool = result.new("pools", name_of(source) or "")
-    cpu = "arm64" if nodes.raw("kubernetes.io/arch") == "arm64" else "x64"
+    cpu = "arm64" if arc_pods.node_label(template, "arch") == "arm64" else "x64"
     own = runner.words("labels")
     usual = ["self-hosted", "linux", *([] if "arm64" in map(str.lower, own) else [cpu])]
     labels = list({label.lower(): label for label in (*usual, *own)}.values())
     result.put_or_guess((*pool, "labels"), labels, usual, "", runner.place("labels"))
     origin = source.table("metadata").place("namespace")
     provider = arc_pods.cluster(result, namespace_of(source), origin)
-    for_forge, for_provider = result.link(pool, _forge(runner, result), provider)
+    for_forge, for_provider = result.link(pool, _forge(runner, controller, result), provider)
     common.runner_group(result, for_forge, runner, "group")
     _counts(spec, scaler, pool, result)
     if runner.flag("ephemeral") is False:
@@ -104,7 +120,7 @@ def _pool(source: Source, scaler: Source | None, result: Result) -> None:
     result.leave_the_rest(spec, REASONS)
 
 
-def _forge(runner: Source, result: Result) -> Key:
+def _forge(runner: Source, controller: Source | None, result: Result) -> Key:
     key = next((key for key in _SCOPES if runner.raw(key)), "organization")
     runner.skip(*_SCOPES)
     scope = f"{_SCOPES[key]}:{name}" if (name := runner.text(key)) else result.scope
@@ -112,12 +128,24 @@ def _forge(runner: Source, result: Result) -> Key:
     forge, first = result.shared("forges", wish, ("legacy", scope or runner.raw(key)))
     if first:
         result.builder.put((*forge, "kind"), "github")
-        note = "change it if ARC's controller has a githubEnterpriseServerURL"
-        result.builder.put((*forge, "url"), "https://github.com", note)
-        result.to_do.append(Note(f"forges.{forge[1]}.url", note))
+        if controller:
+            url = (controller.text(_SERVER) or "https://github.com").rstrip("/")
+            url, origin = url.removesuffix("/api/v3"), controller.place(_SERVER)
+            result.put_or_guess(
+                (*forge, "url"), url, "https://fill-in.invalid", "GitHub's address", origin
+            )
+        else:
+            note = f"change it if ARC's controller has a {_SERVER}"
+            result.builder.put((*forge, "url"), "https://github.com", note)
+            result.to_do.append(Note(f"forges.{forge[1]}.url", note))
         what = "whose jobs to serve"
         result.put_or_guess((*forge, "scope"), scope, f"org:{FILL_IN}", what, runner.place(key))
-        common.github_token(result, forge, scope or ".".join(forge))
+        login = controller.table("authSecret") if controller else runner.inner({})
+        login.skip_all()
+        if login.raw("github_app_id"):
+            common.github_app(result, forge, login, "github_app_id")
+        else:
+            common.github_token(result, forge, scope or ".".join(forge))
         common.github_webhook(result, forge)
     return forge
 

@@ -32,6 +32,13 @@ def cluster(result: Result, namespace: str | None, origin: str) -> Key:
     return provider
 
 
+def node_label(template: Source, name: str) -> object:
+    """Return what the pod asks of its node's `os` or `arch`."""
+    nodes = template.below("spec", "nodeSelector")
+    nodes.skip_all()
+    return nodes.raw(f"kubernetes.io/{name}") or nodes.raw(f"beta.kubernetes.io/{name}")
+
+
 def translate(template: Source, image: str, pool: Key, options: Key, result: Result) -> None:
     """Set the pool's image, engine and pod template. `image` is ARC's default."""
     spec = template.table("spec")

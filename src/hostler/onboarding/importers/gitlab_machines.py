@@ -94,7 +94,7 @@ def _ec2(settings: Source, table: Key, pool: Key, in_a_group: bool, result: Resu
     result.put((*table, "public_ip"), False if settings.flag("private_address_only") else None)
     size = settings.count("root_size")
     result.put((*table, "disk_size"), size and f"{size}GiB", settings.place("root_size"))
-    words = settings.words("tags")
+    words = [word.strip() for word in (settings.text("tags") or "").split(",")]  # a value may be ""
     tags = dict(zip(words[::2], words[1::2], strict=False))
     result.put((*table, "tags"), tags, settings.place("tags"))
 

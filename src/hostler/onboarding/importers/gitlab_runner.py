@@ -60,7 +60,7 @@ REASONS = {
     "server_spec.* config_drive volumes boot_from_volume": "see the provider's `create_options`",
     "feature_flags.*": "set it as a variable in the pool's `env`",
     "builds_dir cache_dir custom_build_dir": "hostler gives each job its directories",
-    "output_limit shell debug_trace_disabled clean_git_config referees": NO_MATCH,
+    "output_limit debug_trace_disabled clean_git_config referees": NO_MATCH,
 }
 
 
@@ -77,10 +77,12 @@ def translate(sources: Sequence[Source], _: Manifests, result: Result) -> None:
                     f"the import knows only the executors {', '.join(gitlab_machines.EXECUTORS)}"
                 )
                 result.leave_whole(runner, reason)
-            elif runner.text("shell") in ("powershell", "cmd"):
+            elif (shell := runner.text("shell")) in ("powershell", "cmd"):
                 result.leave_whole(runner, common.LINUX_ONLY)
             else:
                 _pool(source, runner, executor, result)
+                if shell not in (None, "bash"):
+                    result.leave(runner, "shell", "jobs run in gitlab-runner's default shell")
         result.leave_the_rest(source, REASONS)
 
 

@@ -153,7 +153,7 @@ class Scope:
         self._spend(node)
         try:
             return self._evaluate(node, _parts(node))
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             is_reference = re.fullmatch(r"[\w.\[\]-]+", words := _word(node))
             return Unknown(f"${{{words if is_reference else '(expression)'}}}")
 
@@ -190,7 +190,8 @@ class Scope:
                 return -value if node.children[0] == "-" else value not in (True, "true")
             case "binary_op":
                 sign, right = _parts(parts[1])
-                return _OPERATORS[_word(sign)](self._known(parts[0]), self._known(right))
+                value = _OPERATORS[_word(sign)](self._known(parts[0]), self._known(right))
+                return int(value) if isinstance(value, float) and value.is_integer() else value
             case "function_call":
                 arguments = chain.from_iterable(map(_parts, parts[1:]))
                 made = _FUNCTIONS[_word(parts[0])](*map(self._known, arguments))

@@ -7,10 +7,13 @@ from hostler.config.problems import Place
 
 FILL_IN = "FILL-IN"
 
-# Of Terraform, Helm, Jinja, envsubst, SOPS and examples. gitlab-runner expands $CI_... itself.
+# Of Terraform, Helm, Jinja, envsubst, SOPS, vals and examples. gitlab-runner expands $CI_...
 _ANY = re.compile(
     r"\{\{|[{]%|%\{|\$\{(?!CI_)|\$(?!CI_)[A-Z][A-Z0-9_]{2,}\b|<[A-Za-z][\w ./:#-]{1,80}>|^ENC\["
+    r"|#\{[\w.]{1,80}\}|\b__[A-Z][A-Z0-9_]{1,80}__\b|^ref\+\w+://"
 )
+# Of Kustomize and Azure Pipelines. In these keys, Kubernetes itself expands it.
+_IN_PARENTHESES, _EXPANDED_KEYS = re.compile(r"\$\([\w.]{1,80}\)"), ("value", "subPathExpr")
 # A script has variables and braces of its own.
 _IN_A_SCRIPT = re.compile(
     r"\$\{(var|local|module|data|each)\.|\{\{-? *(\.Values|\.Release|include)"
@@ -21,8 +24,10 @@ _PLAIN_REFERENCE = re.compile(r"\$\{[\w.\[\]-]{1,80}\}|\{\{ ?[\w.-]{1,80} ?\}\}"
 
 def placeholder(value: object, key: str = "") -> str | None:
     """Return words for the placeholder in a text, or None. They quote nothing but a plain name."""
-    pattern = _IN_A_SCRIPT if _SCRIPT_KEY.search(key) else _ANY
-    if not (isinstance(value, str) and pattern.search(value)):
+    patterns = [_ANY] if key in _EXPANDED_KEYS else [_ANY, _IN_PARENTHESES]
+    if _SCRIPT_KEY.search(key):
+        patterns = [_IN_A_SCRIPT]
+    if not (isinstance(value, str) and any(each.search(value) for each in patterns)):
         return None
     return found[0] if (found := _PLAIN_REFERENCE.search(value)) else "an expression"
 

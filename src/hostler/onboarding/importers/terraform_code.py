@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from hostler.config.reading import TOO_DEEP
@@ -32,7 +33,7 @@ def expand(sources: list[Source], result: Result) -> list[Source]:
     others = [source for source in sources if source not in code and source not in values]
     if not (code or values):
         return sources
-    given = {k: v for each in values for k, v in each.data.get(ATTRIBUTES, each.data).items()}
+    given, clashes = _given(values)
     given |= {k: v for each in code for k, v in _blocks(each.data, "(values)").items()}
     declared = {k: v for each in code for k, v in _blocks(each.data, "variable").items()}
     defaults = {k: v["default"] for k, v in declared.items() if "default" in _table(v)}
@@ -54,11 +55,32 @@ def expand(sources: list[Source], result: Result) -> list[Source]:
         raise first.error(TOO_DEEP) from None
     if not (found or others):
         raise first.error(_NOTHING)
+    for name, loser, winner in clashes:
+        if f"var.{name}" in scope.used:
+            result.change(loser, name, f"the value in {winner.place()} is used instead")
     for name in defaults:
         if name not in given and f"var.{name}" in scope.used:
             text = "its default is used; if a .tfvars file sets it, give that too"
             result.change(Source("", {}, {}, ("var",)), name, text)
     return found + others
+
+
+def _given(files: list[Source]) -> tuple[dict[str, Any], list[tuple[str, Source, Source]]]:
+    """Merge files of variables in Terraform's order. Also return each value that another beats."""
+
+    def rank(source: Source) -> int:
+        name = PurePath(source.file).name
+        return 0 if name.startswith("terraform.tfvars") else 1 if ".auto.tfvars" in name else 2
+
+    given: dict[str, Any] = {}
+    origins: dict[str, Source] = {}
+    clashes = []
+    for source in sorted(files, key=rank):
+        for name, value in source.data.get(ATTRIBUTES, source.data).items():
+            if given.get(name, value) != value:
+                clashes.append((name, origins[name], source))
+            given[name], origins[name] = value, source
+    return given, clashes
 
 
 def _is_code(source: Source) -> bool:
@@ -128,13 +150,14 @@ def _settings(code: Source, scope: Scope) -> Iterator[Source]:
 
 def _instances(code: Source, block: dict[str, Any], scope: Scope, *at: str) -> Iterator[Source]:
     """Yield a block's arguments, once for each entry of its `for_each` if that is known."""
-    if scope.resolve(block.get("count")) == 0:
+    if (count := scope.resolve(block.get("count"))) == 0:
         return
     entries = scope.resolve(block.get("for_each"))
     entries = {str(key): key for key in entries} if isinstance(entries, list) else entries
     arguments = {key: value for key, value in block.items() if key not in _OWN_ARGUMENTS}
-    if isinstance(entries, str):
-        code.inner({"for_each": entries}, *at).value("for_each")  # notes it as unresolved
+    repeats = code.inner({"for_each": entries, "count": count}, *at)
+    for name in repeats.data:
+        repeats.value(name)  # notes it, if it is unresolved
     for key, value in entries.items() if isinstance(entries, dict) else [(None, None)]:
         scope.names["each"] = {} if key is None else {"key": key, "value": value}
         place = at if key is None else (*at, key)
