@@ -67,7 +67,7 @@ async def test_from_another_host_only_machines_hooks_health_and_the_empty_page_n
             async with http.request(route.method, re.sub("{.*?}", "small", path)) as reply:
                 served |= set() if reply.status == 401 else {path}
     others = {path for path in served if not path.startswith((f"{PREFIX}/", "/hooks/"))}
-    assert others == {"/healthz", "/", "/dashboard/{name}"}
+    assert others == {"/healthz", "/", "/dashboard/{name}", "/jobs/{rest}"}  # signed
 
 
 async def test_a_command_sends_its_token_to_another_host_only_over_tls(tmp_path, monkeypatch):
