@@ -113,6 +113,21 @@ tests:
               summary: "Machines that hostler cannot delete, or does not know, may be costing money (delete)."
               action: "hostler status names them."
 
+  - name: a reload that was refused
+    interval: 1m
+    input_series:
+      - { series: 'hostler_problems{kind="config"}', values: 1x20 }
+      - { series: 'hostler_problems{kind="rate"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: HostlerConfigRefused, eval_time: 9m, exp_alerts: [] }
+      - alertname: HostlerConfigRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: config }
+            exp_annotations:
+              summary: "hostler has refused a new config, and will not start with it."
+              action: "hostler status says why. Mend the file, and run hostler reload."
+
   - name: jobs that idle runners are not given
     interval: 1m
     input_series:

@@ -94,7 +94,7 @@ def render(report: dict[str, Any]) -> Iterator[RenderableType]:
         (
             (
                 *(p["name"], f"{p['existing']} of {p['max_machines']}", p["queued"], p["busy"]),
-                *(p["supply"], p["warm_target"], _note(p)),
+                *(p["spare"], p["warm_target"], _note(p)),
             )
             for p in report["pools"]
         ),
