@@ -15,7 +15,7 @@ from hostler.config import parse
 from hostler.core.model.reasons import NO_MESSAGE
 from hostler.core.model.records import Job, Machine, MachineState
 from hostler.core.reports import JobState
-from hostler.core.spec import WarmRule
+from hostler.core.spec import WarmRule, WarmSpec
 from hostler.store import Store
 from hostler.store.batch import Batch
 from hostler.store.codec import encode, kind_of
@@ -135,3 +135,16 @@ def test_the_best_point_is_chosen_whatever_its_policy(curve, chosen):
         for n, (h, wait) in enumerate([(0, 60), *curve])
     ]
     assert advice.best(points) is points[chosen]
+
+
+def test_of_two_pools_that_fit_it_tunes_the_one_that_gets_the_jobs(hostler):
+    wider = '[pools.gpu]\nlabels = ["linux", "gpu"]\nforges = ["main"]\n'
+    Path("hostler.toml").write_text(CONFIG.replace("[pools", f"{wider}[pools"))
+    report = tune(hostler)
+    assert (report["pool"], report["points"][0]["jobs"]) == ("small", len(SPARSE))
+    result = CliRunner().invoke(main, shlex.split("tune t.csv -j1 --points 2 --pool gpu"))
+    assert result.exit_code == 2 and "other pools take all of the trace's jobs" in result.stderr
+
+
+def test_the_lines_say_that_they_replace_even_a_warm_table_that_keeps_no_spares():
+    assert Setting("fixed").config("small", WarmSpec()).startswith("# In place of")

@@ -68,6 +68,9 @@ def command(output: Path, points: int, workers: int, as_json: bool, **options: A
         found = sweep(
             start.study, points, workers, lambda done: bar.update(round(done * STEPS) - bar.pos)
         )
+        if not found[0].figures.jobs:
+            cause = "other pools take all of the trace's jobs; give one of them as --pool"
+            raise ConfigError(f"pools.{start.study.pool}: {cause}")
         data = report.describe(start, found, trace.name)
         file.write(report.page(data))
     if as_json:

@@ -80,7 +80,6 @@ class Setting:
             ]
         else:
             table = f'pools."{pool}".warm' if "." in pool else f"pools.{pool}.warm"
-            lines = ["# In place of the pool's present `warm`:"] * (warm != WarmSpec())
-            lines += [f"[{table}]", *keys]
+            lines = ["# In place of the pool's `warm`, if it has one:", f"[{table}]", *keys]
             lines += ["", f"[[{table}.schedule]]", *entry] * bool(entry)
         return "\n".join(lines) + "\n"

@@ -40,6 +40,12 @@ class Fleet:
     def labels(self, job: TraceJob) -> Labels:
         return frozenset(() if self.takes_all else map(str.lower, job.labels))
 
+    def first_choices(self, labels: Labels) -> list[str]:
+        """Return the pools that get such a job while they have room: the plainest that fit."""
+        offers = {name: pool.offers[FORGE] for name, pool in self.spec.pools.items()}
+        sizes = {name: len(offer) for name, offer in offers.items() if labels <= offer}
+        return [name for name, size in sizes.items() if size == min(sizes.values())]
+
     def warmed(self, warm: WarmSpec, pool: str) -> "Fleet":
         pools = {**self.spec.pools, pool: replace(self.spec.pools[pool], warm=warm)}
         return replace(self, spec=replace(self.spec, pools=pools))

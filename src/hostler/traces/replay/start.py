@@ -10,7 +10,7 @@ from hostler.core.model.records import Machine
 from hostler.errors import ConfigError, StateError
 from hostler.explain.words import count
 from hostler.store import History
-from hostler.traces.replay.specs import FORGE, UNCAPPED, Fleet
+from hostler.traces.replay.specs import UNCAPPED, Fleet
 from hostler.traces.replay.tuning import Study
 from hostler.traces.trace_file import TraceJob
 
@@ -26,14 +26,15 @@ class Start:
 
 
 def busiest_pool(fleet: Fleet, jobs: list[TraceJob]) -> str | None:
-    """Return the pool that fits the most jobs, or None if none fits any."""
-    asked = Counter(map(fleet.labels, jobs))
-    fitting = {
-        name: sum(number for labels, number in asked.items() if labels <= pool.offers[FORGE])
-        for name, pool in fleet.spec.pools.items()
-    }
-    best = max(fitting, key=fitting.__getitem__)
-    return best if fitting[best] else None
+    """Return the pool that gets the most jobs, or None if none fits any."""
+    taken = Counter[str]()
+    for labels, number in Counter(map(fleet.labels, jobs)).items():
+        taken.update(dict.fromkeys(fleet.first_choices(labels), number))
+
+    def rank(name: str) -> tuple[int, float]:
+        return -taken[name], min(source.price for source in fleet.spec.pools[name].sources)
+
+    return min(taken, key=rank, default=None)
 
 
 def booted(state: str, pool: str | None = None) -> list[Machine]:
@@ -85,7 +86,7 @@ def _pool(study: Study, config: Config | None, is_named: bool) -> Iterator[str]:
     share = "all" if fitting == len(study.jobs) else f"{fitting:,} of the {len(study.jobs):,}"
     yield (
         f'The pool is "{study.pool}" of {config.source}, with {cap}. '
-        f"It fits {share} jobs of the trace."
+        f"It serves {share} jobs of the trace."
     )
     if others := [name for name in study.fleet.spec.pools if name != study.pool]:
         yield f"To tune another pool, give --pool with one of: {', '.join(others)}."

@@ -38,6 +38,11 @@ class Study:
     def estimator(self) -> Estimator:
         spec = self.fleet.spec.pools[self.pool]
         jobs = [job for job in self.jobs if self.fleet.labels(job) <= spec.offers[FORGE]]
+        asked = {self.fleet.labels(job) for job in jobs}
+        if own := {labels for labels in asked if self.pool in self.fleet.first_choices(labels)}:
+            jobs = [
+                job for job in jobs if self.fleet.labels(job) in own
+            ]  # and not what spills over
         since = self.jobs[0].queued_at + self.learning
         return Estimator(jobs, self.timing, since, self.fleet.cap(self.pool)[0])
 
