@@ -1,5 +1,7 @@
 """Settings that come in layers, lists and patches: each is applied or named, and never lost."""
 
+import json
+
 import pytest
 
 from tests.onboarding.importers.test_as_kept import (
@@ -135,3 +137,14 @@ def test_an_empty_tag_and_another_shell_of_gitlab_runner_are_not_lost(imported):
     )
     assert config_of(result)["providers"]["aws"]["tags"] == {"a": "", "b": "2"}
     assert "runners[1].shell" in listed(result, "not_carried")
+
+
+def test_a_null_in_a_later_layer_removes_a_value(imported):
+    values = resource("ConfigMap", "v", None, data={"values.yaml": json.dumps(VALUES)})
+    result = imported(values, flux(valuesFrom=[{"name": "v"}], values={"minRunners": None}))
+    assert "warm" not in config_of(result)["pools"]["big"]
+
+
+def test_terragrunts_inputs_are_named_when_they_cannot_be_resolved(imported):
+    result = imported(terragrunt_hcl="locals {}\ninputs = merge(local.common, {})")
+    assert result.exit_code == 2 and "inputs: the import cannot resolve" in result.stderr

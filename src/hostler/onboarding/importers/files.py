@@ -46,6 +46,12 @@ class _Loader(_Quickest):  # type: ignore[misc]
             raise yaml.MarkedYAMLError(problem_mark=node.start_mark) from None
 
 
+class Table(dict[str, Any]):
+    """A table without its nulls. It keeps their keys, since in Helm a null removes a value."""
+
+    nulls: frozenset[str] = frozenset()
+
+
 def read_documents(path: str) -> list[Any]:
     """Return the file's documents; most files hold one. `-` is standard input."""
     name = printable(path)
@@ -120,7 +126,9 @@ def plain(value: Any, name: str, depth: int = 0) -> Any:
         raise ConfigError(f"{name}: {TOO_DEEP}")
     if isinstance(value, dict):
         pairs = ((key, item) for key, item in value.items() if item is not None)
-        return {plain(str(k), name): plain(v, name, depth + 1) for k, v in pairs}
+        table = Table({plain(str(k), name): plain(v, name, depth + 1) for k, v in pairs})
+        table.nulls = frozenset(str(key) for key, item in value.items() if item is None)
+        return table
     if isinstance(value, list | tuple):
         return [plain(item, name, depth + 1) for item in value if item is not None]
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):

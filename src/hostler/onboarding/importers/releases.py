@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from hostler.onboarding.importers import arc_legacy, charts, limits
-from hostler.onboarding.importers.files import parse_documents, plain
+from hostler.onboarding.importers.files import Table, parse_documents, plain
 from hostler.onboarding.importers.manifests import (
     Manifests,
     entries,
@@ -49,14 +49,15 @@ class Release:
 
     def add(self, holder: Source, key: str, value: Any = None) -> None:
         """Merge in values that are a table or YAML text. By default they are `holder`'s `key`."""
-        value = holder.raw(key) if value is None else value
+        if value is None:
+            value = holder.raw(key) or holder.data.get(holder.spelling(key))  # it may be all nulls
         if isinstance(value, str) and "\n" not in value and value[:2] == "${":
             self.missing.append((holder.place(key), placeholder(value) or ""))
             return
-        for each in (
-            parse_documents(value, holder.place(key)) if isinstance(value, str) else [value]
-        ):
-            self.values = _merged(self.values, holder.inner(each or {}, key).data)
+        layers = parse_documents(value, holder.place(key)) if isinstance(value, str) else [value]
+        for each in layers:
+            if each or isinstance(each, Table):
+                self.values = _merged(self.values, holder.inner(each, key).data)
 
     def set(self, holder: Source, path: str, value: object) -> None:
         """Set one value, as `helm --set` does."""
@@ -84,7 +85,9 @@ class Release:
 def _merged(base: Any, over: Any) -> Any:
     """Merge as Helm does: tables key by key, and anything else whole."""
     if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+        nulls = over.nulls if isinstance(over, Table) else ()
+        kept = {key: value for key, value in base.items() if key not in nulls}
+        return kept | {key: _merged(base.get(key), value) for key, value in over.items()}
     return over
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from hostler.config.reading import TOO_DEEP
 from hostler.onboarding.importers import terraform
 from hostler.onboarding.importers.files import parse_documents, plain
-from hostler.onboarding.importers.hcl import ATTRIBUTES, Scope
+from hostler.onboarding.importers.hcl import ATTRIBUTES, Scope, Unknown
 from hostler.onboarding.importers.result import Result
 from hostler.onboarding.importers.source import Source
 
@@ -19,6 +19,7 @@ _OWN_ARGUMENTS = ("source", "version", "providers", "depends_on", "for_each", "c
 _RUNNER_MODULE = re.compile(
     r"(/github-runner/aws|terraform-aws-github-runner(\.git)?|modules/multi-runner)/?(\?.*)?$"
 )
+_RENDER_IT = "the import cannot resolve them; give the output of `terragrunt show -json PLAN`"
 _NOTHING = (
     "no call of the module terraform-aws-github-runner, and no release of ARC's chart, is in it; "
     "give the file that has one, with its variables.tf and .tfvars"
@@ -49,6 +50,8 @@ def expand(sources: list[Source], result: Result) -> list[Source]:
         if not found:  # the variables are the module's own, as with Terragrunt
             for each in (*values, *code):
                 inputs = scope.resolve(each.data.get(ATTRIBUTES, {} if each in code else each.data))
+                if isinstance(inputs.get("inputs"), Unknown):
+                    raise each.error(_RENDER_IT, "inputs")
                 if inputs := _table(inputs.get("inputs", inputs)):
                     found.append(each.inner(plain(inputs, each.place())))
     except RecursionError:
