@@ -125,7 +125,12 @@ async def test_every_other_line_succeeds_after_a_job_and_a_failure(project):
         await project.conclusions(hostler, 2)
         await hostler.drained()
         job = max(await project.jobs("completed"), key=lambda job: job["conclusion"] != "success")
+        hostler.config["pools"]["small"]["warm"] = {"min_idle": 1}
+        ready = len(hostler.logged("machine.ready"))
+        assert await hostler.reload()
+        (spare,) = await hostler.until(lambda: hostler.logged("machine.ready")[ready:])
         ours = {
+            "shell MACHINE": f"shell {spare['machine']}",
             "https://git.example.org/acme/app/actions/runs/812/jobs/3": job["html_url"],
             "JOB_URL": job["html_url"],
             "MACHINE": job["runner_name"],

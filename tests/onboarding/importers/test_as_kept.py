@@ -209,6 +209,15 @@ def test_a_runner_deployment_takes_its_counts_and_schedule_from_its_autoscaler(i
     assert [place.rpartition(".")[2] for place in made.places("not_carried")] == ["DATABASE"]
 
 
+def test_an_autoscaler_with_no_minimum_keeps_one_runner_as_arc_does(imported):
+    scaler = {"maxReplicas": 9, "scaleTargetRef": {"name": "b"}}
+    made = imported(
+        resource("HorizontalRunnerAutoscaler", "a", scaler),
+        resource("RunnerDeployment", "b", {"template": {"spec": {"organization": "acme"}}}),
+    )
+    assert Imported(made).pools["b"].warm.min_idle == 1
+
+
 def test_garm_operators_pool_takes_its_scope_image_and_forge_from_the_other_resources(imported):
     pool = {
         "githubScopeRef": {"kind": "Repository", "name": "app"},

@@ -189,6 +189,8 @@ def _counts(spec: Source, scaler: Source | None, pool: Key, result: Result) -> N
     spec.skip("replicas")
     cap = common.set_cap(result, pool, scaler.count("maxReplicas"), scaler.place("maxReplicas"))
     idle = common.spares(result, scaler, "minReplicas", cap)
+    if scaler.raw("minReplicas") is None:
+        idle = min(1, cap)  # ARC's default
     result.put((*pool, "warm", "min_idle"), idle or None, scaler.place("minReplicas"))
     if idle:
         result.change(scaler, "minReplicas", "so many are kept free, besides the busy ones")
