@@ -42,6 +42,11 @@ CONTRAST = """() => {
 BACKGROUND = "() => getComputedStyle(document.body).backgroundColor"
 SPILLS = """() => [document.documentElement, document.getElementById("drawer")]
   .some((e) => e.scrollWidth > e.clientWidth)"""
+ASK_WHILE_CLOSING = """() => {
+  const ask = () => (location.hash = "why=another");
+  document.addEventListener("close", ask, { capture: true, once: true });
+  location.hash = "why=";
+}"""
 CUT = """() => [...document.querySelectorAll("#name, tbody th, tbody th *")]
   .filter((e) => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1)
   .map((e) => e.textContent)"""
@@ -310,6 +315,10 @@ async def test_an_operator_changes_nothing_until_it_is_confirmed(page, scene):
         ]
         await page.get_by_role("link", name="Removed").click()
         await expect(rows).to_contain_text("operator")
+        await page.evaluate("location.hash = 'why=small'")
+        await expect(page.get_by_role("dialog")).to_contain_text("small")
+        await page.evaluate(ASK_WHILE_CLOSING)
+        await expect(page.get_by_role("dialog")).to_contain_text("another")
         await page.goto(f"{scene.url}/#pool=gone")
         await expect(page.locator("#scope h2")).to_have_text("No such pool: gone")
         await expect(page.locator("#figures")).to_be_hidden()

@@ -79,6 +79,7 @@ const answer = new Feed("why", ({ why }) => (why ? { subject: why } : null), () 
 const feeds = [present, past, list, report, answer];
 const [demandChart, waitChart] = ["demand", "waits"].map((id) => new Chart($(id), drawCharts));
 let paused = false;
+let inDrawer = "";
 
 function refresh(atOnce = false) {
   if (!$("app").hidden && !document.hidden) feeds.forEach((feed) => feed.refresh(atOnce));
@@ -115,11 +116,14 @@ function drawCharts() {
   drawWaits(waitChart, past.data);
 }
 
+// A dialog's close event comes late, so the drawer opens and closes only when its subject changes.
 function drawDrawer() {
-  const wanted = viewState().why !== "" && !$("app").hidden;
+  const wanted = $("app").hidden ? "" : viewState().why;
   if (wanted) drawAnswer(present.data, answer.data, answer.absent);
-  if (wanted && !$("drawer").open) $("drawer").showModal();
-  if (!wanted && $("drawer").open) $("drawer").close();
+  if (wanted === inDrawer) return;
+  inDrawer = wanted;
+  if (!wanted) $("drawer").close();
+  else if (!$("drawer").open) $("drawer").showModal();
 }
 
 // Brings the page in line with its address.
@@ -213,7 +217,9 @@ for (const id of ["from", "to"]) {
 $("download").addEventListener("click", () => downloadReport(report.data).catch(() => report.refresh(true)));
 listenForOperations(() => refresh(true));
 $("drawer").addEventListener("close", () => {
-  if (viewState().why && !$("app").hidden && !$("drawer").open) location.hash = address({ why: "" });
+  if (!inDrawer || inDrawer !== viewState().why || $("drawer").open) return;
+  inDrawer = "";
+  location.hash = address({ why: "" });
 });
 $("drawer").addEventListener("click", (event) => event.target === $("drawer") && $("drawer").close());
 document.addEventListener("keydown", (event) => {
