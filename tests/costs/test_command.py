@@ -35,7 +35,7 @@ async def test_jobs_that_end_between_two_polls_are_reported_at_once_and_after_a_
         await scene.ran(*jobs)
         await until(lambda: not scene.state.machines)
         await scene.committed()
-        by_job = await hostler("report", "--url", scene.url, "--by", "job", HOSTLER_TOKEN=READER)
+        by_job = await hostler(*report[2:], "--url", scene.url, "--by", "job", HOSTLER_TOKEN=READER)
         assert "acme/api / ci.yml / =cmd() [secret]\n" in by_job.stdout
         running = await hostler(*report, "--by", "team", "--csv")
     scene.forge["token"] = "env:NO_SUCH_SECRET"

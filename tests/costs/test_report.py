@@ -57,6 +57,14 @@ def test_a_name_stays_one_cell_of_text_in_csv(name):
     assert cell[0] in "'\\" and cell.isprintable() and len(figures) == 3
 
 
+@pytest.mark.parametrize("name", ["a;=cmd()", 'a";=cmd()', "a,b;=cmd()"])
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_spreadsheet_that_splits_at_semicolons_finds_no_formula_either(name, delimiter):
+    lines = as_csv(made(jobs_of(name))).splitlines()
+    _, (cell, *_), *_ = csv.reader(lines, delimiter=delimiter)
+    assert cell.startswith(name)
+
+
 def test_a_period_that_the_records_do_not_cover_says_so():
     assert made([]).notes == []
     assert made([], recorded_from=NOW - 30 * 86400).notes == [

@@ -165,6 +165,11 @@ def test_what_is_written_reads_back_and_holds_no_formula(tmp_path, name):
     )
 
 
+def test_a_formula_after_a_space_is_written_as_text_too(tmp_path):
+    save_trace([TraceJob(AT, 1, (), "", "", " =cmd()", 0)], path := tmp_path / "trace.csv")
+    assert path.read_text().endswith(",' =cmd()\n")
+
+
 @pytest.mark.parametrize("labels", ["linux, gpu", '[""linux"", ""gpu""]', "['linux', 'gpu']"])
 def test_labels_may_be_joined_by_commas_or_be_a_list(labels, read):
     assert read(CLEAN.replace("linux;gpu", f'"{labels}"')) == JOBS

@@ -87,10 +87,12 @@ def as_csv(made: Report) -> str:
     """Return the rows as CSV. It has no line for the total, so that a column can be summed."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
+    # In many countries a spreadsheet splits at semicolons, and would run the end of `a;=cmd()`.
+    quoting = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(("name", "jobs", "seconds", "cost"))
     for row in made.rows:
-        cost = f"{row.cost:.{made.decimals}f}"
-        writer.writerow((inert_cell(row.name), row.jobs, row.seconds, cost))
+        cells = inert_cell(row.name), row.jobs, row.seconds, f"{row.cost:.{made.decimals}f}"
+        (quoting if ";" in row.name else writer).writerow(cells)
     return text.getvalue()
 
 

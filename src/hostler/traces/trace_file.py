@@ -17,7 +17,7 @@ from hostler.errors import ConfigError
 from hostler.settings import decode_text
 from hostler.traces import cells
 from hostler.traces.cells import DateOrder
-from hostler.util.text import printable
+from hostler.util.text import FORMULA, inert_cell, printable
 
 COLUMNS = ("queued_at", "duration_s", "labels", "run_id", "workflow", "job")
 # Written only if some job was measured, and never read.
@@ -30,8 +30,6 @@ MAX_BYTES = 256 * 2**20  # after unpacking
 MAX_SPAN = 20 * 366 * 86400.0
 HEADER_WITHIN = 20  # lines
 PROBLEMS_SHOWN = 10
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 class TraceJob(NamedTuple):
@@ -54,8 +52,7 @@ def write_trace(jobs: Iterable[TraceJob], file: TextIO) -> None:
     for job in jobs:
         moment = datetime.fromtimestamp(round(job.queued_at, 3), UTC).replace(tzinfo=None)
         queued = moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"
-        texts = map(printable, (";".join(job.labels), job.run, job.workflow, job.name))
-        inert = ("'" + text if _FORMULA.match(text) else text for text in texts)
+        inert = map(inert_cell, (";".join(job.labels), job.run, job.workflow, job.name))
         used = _usage_cells(job.usage or Usage()) if measured else ()
         writer.writerow((queued, _number(job.duration), *inert, *used))
 
@@ -192,7 +189,7 @@ def _of_the_api(number: int, picked: list[str], named: dict[str, str]) -> Row:
 
 
 def _unescaped(text: str) -> str:
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
 def _jobs(
