@@ -80,6 +80,30 @@ async def test_a_job_that_no_poll_showed_is_found_once_its_runner_is_gone(fake, 
     assert (await states(scene), server.calls["jobs"]) == ({}, lists + 1)
 
 
+@both
+async def test_the_ends_of_a_burst_take_a_few_requests_and_then_polls_cost_as_before(fake, kind):
+    server, scene = await fake(kind)
+
+    async def poll():
+        before = server.calls.total()
+        jobs = (await scene.forge.demand()).jobs
+        return sum(job.ran is not None for job in jobs), server.calls.total() - before
+
+    await poll()
+    assert (idle := await poll()) == (0, {"gitea": 1, "forgejo": 2}[kind])
+    server.queue(count=30)
+    runners = [await scene.registered() for _ in range(30)]
+    for runner in runners:
+        assert await scene.harness.take(runner)
+    await poll()
+    for runner in runners:
+        await scene.harness.finish(runner)
+        await scene.forge.deregister(runner)
+    timed, requests = await poll()
+    assert timed == 30 and requests <= idle[1] + 2
+    assert await poll() == idle
+
+
 async def test_a_dead_runners_cancelling_job_is_ended_as_the_runner_is_deleted(fake):
     server, scene = await fake("gitea", "1.27.0")
     (job,), runner = server.queue(), await scene.registered()

@@ -41,6 +41,20 @@ async def test_demand_says_which_runners_are_busy_and_stands_without_them(fake):
     assert "database is locked" in demand.problem
 
 
+async def test_polls_name_the_jobs_of_listening_runners_with_a_few_requests_each(fake):
+    server, scene = await fake("forgejo")
+    jobs, runners = server.queue(count=12), [await scene.registered() for _ in range(13)]
+    assert [await scene.harness.take(runner) for runner in runners] == [True] * 12 + [False]
+    named = {}
+    for _ in jobs:
+        tries = server.calls["UpdateLog"]
+        named |= {job.id: job.runner for job in (await scene.forge.demand()).jobs if job.runner}
+        assert server.calls["UpdateLog"] - tries <= 16
+    assert named == {str(job.id): job.runner.name for job in jobs}
+    assert server.calls["UpdateLog"] == tries
+    assert (await scene.forge.runner(runners[-1]))[0] is Presence.IDLE
+
+
 async def test_a_job_without_runs_on_fits_no_pool(fake):
     _, scene = await fake("forgejo")
     (job,) = await scene.queued([])

@@ -113,9 +113,10 @@ class Scene:
         return await eventually(all_of_them, "the queued jobs")
 
     async def registered(self, handle: str = "", labels: Labels = frozenset()) -> RunnerRef:
-        runner = RunnerRef(f"hostler-abc123-{secrets.token_hex(4)}", POOL.name, labels=labels)
+        name = f"hostler-abc123-{secrets.token_hex(4)}"
+        runner = RunnerRef(name, POOL.name, handle=handle, labels=labels)
         made = await self.forge.register(runner)
-        return replace(runner, ref=made.ref, credentials=made.credentials, handle=handle)
+        return replace(runner, ref=made.ref, credentials=made.credentials)
 
     async def working(self) -> tuple[RunnerRef, JobReport]:
         (job,) = await self.queued()

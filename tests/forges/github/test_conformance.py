@@ -3,7 +3,13 @@ import pytest
 from hostler.core.reports import JobState
 from hostler.forges.github import GitHub
 from hostler.testing.fakes.github import install_runner
-from hostler.testing.forge_conformance import SHAPE, ForgeConformance, ForgeHarness
+from hostler.testing.forge_conformance import (
+    SHAPE,
+    ForgeConformance,
+    ForgeHarness,
+    Scene,
+    eventually,
+)
 from tests.forges.github.stage import SECRET, key_pair, on_menu
 from tests.support import until
 
@@ -81,6 +87,21 @@ class ScaleSetHarness(Harness):
 
     async def deliveries(self):
         return None
+
+
+@pytest.mark.parametrize("mode", ["webhooks", "scale_set"])
+async def test_an_ended_job_has_the_time_that_github_shows(stage, mode):
+    harness = ScaleSetHarness(stage, mode=mode) if mode == "scale_set" else Harness(stage)
+    scene = Scene(harness, harness.build())
+    runner, _ = await scene.working()
+    shown = stage.world.named(runner.name).job
+    shown.started_at -= 42
+    await harness.finish(runner)
+    ended = await eventually(lambda: scene.jobs(JobState.DONE), "its end")
+    if mode == "webhooks":
+        ended += harness.build(webhook_secret=SECRET).webhook(*harness.sent[-1])
+    times = int(shown.started_at), int(shown.completed_at)
+    assert {(job.ran, job.runner) for job in ended} == {(times, runner.name)}
 
 
 class TestWebhooksWithAToken(ForgeConformance):

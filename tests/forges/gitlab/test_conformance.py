@@ -1,11 +1,12 @@
 import aiohttp
 import pytest
 
+from hostler.core.reports import JobState
 from hostler.errors import BadSignature
 from hostler.forges.gitlab import GitLab
 from hostler.testing.fakes.gitlab import install_runner
 from hostler.testing.fakes.gitlab.world import MAINTAINER, OWNER
-from hostler.testing.forge_conformance import ForgeConformance, ForgeHarness
+from hostler.testing.forge_conformance import ForgeConformance, ForgeHarness, eventually
 from tests.forges.gitlab.support import SECRET, delivery
 
 ROLES = {
@@ -62,6 +63,14 @@ class TestGitLab(ForgeConformance):
     @pytest.fixture(params=ROLES)
     def harness(self, request, gitlab, tmp_path):
         return Harness(gitlab, request.param, install_runner(tmp_path / "gitlab-runner"))
+
+    async def test_a_poll_gives_an_ended_job_the_time_that_gitlab_shows(self, scene):
+        runner, job = await scene.working()
+        await scene.harness.finish(runner)
+        shown = scene.harness.gitlab.jobs[int(job.id)]
+        shown.started_at, shown.finished_at = ran = 1_700_000_000.25, 1_700_000_042.5
+        (ended,) = await eventually(lambda: scene.jobs(JobState.DONE), "its end")
+        assert (ended.ran, ended.runner) == (ran, runner.name)
 
     async def test_only_a_verified_webhook_is_news(self, scene):
         """GitLab's hooks lack the job's tags, so they say only that a read is due."""

@@ -43,6 +43,9 @@ class RunningJobs:
     def job_of(self, runner: RunnerRef) -> JobReport | None:
         return self._held[runner.name][1] if runner.name in self._held else None
 
+    def jobs(self) -> list[JobReport]:
+        return [job for _, job in self._held.values()]
+
     def asked_about(self, jobs: Iterable[JobReport]) -> None:
         """Learn which runners have jobs from the core's `recheck`, which guests also inform."""
         for job in jobs:

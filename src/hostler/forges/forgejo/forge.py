@@ -43,6 +43,8 @@ from hostler.settings import Url
 from hostler.util.http_client import Reply
 
 MAX_CANDIDATES = 200  # running jobs that are tried, to find the one that a runner holds
+TRIES_IN_A_POLL = 16  # the same, for all runners together
+TRIES_TIMEOUT = 3.0  # the poll's other jobs wait meanwhile
 NAME_KEPT_FOR = 30.0
 POLLED_PAGES = 4  # of the scope's runners, and one more for every 25 of ours
 POLLED_BY_ID = 8
@@ -100,6 +102,8 @@ class Forgejo(ActForge[ForgejoConfig]):
             demand = replace(demand, problem="the runners take too long to read")
         self._note_holders(demand)
         self._running_jobs.asked_about(recheck)
+        found = await self._find_jobs(demand.runners, jobs)
+        demand = replace(demand, jobs=tuple(found.get(job.id, job) for job in demand.jobs))
         demand = await self._running_jobs.completed(demand)
         ours = [job for job in jobs if self._offers.fit(job.labels)]
         return replace(
@@ -133,19 +137,47 @@ class Forgejo(ActForge[ForgejoConfig]):
         return runner.pool in self.pools and self.pools[runner.pool].has_cache
 
     async def _find_job(self, runner: RunnerRef) -> JobReport | None:
-        """Find the job of a busy runner that has no handle, as the cache needs to know it.
-
-        Each task is tried only once, since a try makes the runner read as busy for 10 s.
-        """
+        """Find the job of a busy runner that has no handle, as the cache needs to know it."""
         if (known := self._running_jobs.job_of(runner)) or not runner.credentials:
             return known
         with suppress(Unregistered, AdapterError):
-            for job in await self._candidates(runner):
-                if (runner.name, job.task_id) in self._refused:
-                    continue
-                if await self._rpc.log_length(job.task_id, runner.credentials) is not None:
-                    return self._running_jobs.hold(runner, self._report(job))
-                self._refused[runner.name, job.task_id] = None
+            for candidate in self._untried(runner, await self._list_jobs()):
+                if job := await self._try(runner, candidate):
+                    return job
+        return None
+
+    async def _find_jobs(
+        self, reports: Sequence[RunnerReport], jobs: Sequence[wire.Job]
+    ) -> dict[str, JobReport]:
+        """Find the jobs of some busy runners without a handle, so that their cost has a name."""
+        found, left, known = dict[str, JobReport](), TRIES_IN_A_POLL, self._running_jobs
+        busy = (known.runners.get(one.name) for one in reports if one.presence is Presence.BUSY)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(TRIES_TIMEOUT):
+                for runner in filter(None, busy):
+                    if runner.handle or known.job_of(runner) or not left:
+                        continue
+                    with suppress(Unregistered, AdapterError):
+                        for candidate in self._untried(runner, jobs)[:left]:
+                            left -= 1
+                            if job := await self._try(runner, candidate):
+                                found[job.id] = job
+                                break
+        return found
+
+    def _untried(self, runner: RunnerRef, jobs: Sequence[wire.Job]) -> list[wire.Job]:
+        """Each task is tried only once, since a try makes the runner read as busy for 10 s."""
+        taken = {(job.id, job.handle) for job in self._running_jobs.jobs()}
+        free = [
+            job for job in self._candidates(runner, jobs) if (str(job.id), job.handle) not in taken
+        ]
+        return [job for job in free if (runner.name, job.task_id) not in self._refused]
+
+    async def _try(self, runner: RunnerRef, job: wire.Job) -> JobReport | None:
+        """Return the job as this runner's, if the forge lets the runner ask about its log."""
+        if await self._rpc.log_length(job.task_id, runner.credentials) is not None:
+            return self._running_jobs.hold(runner, self._report(job))
+        self._refused[runner.name, job.task_id] = None
         return None
 
     async def _concluded(self, job: JobReport) -> JobReport:
@@ -281,14 +313,14 @@ class Forgejo(ActForge[ForgejoConfig]):
             return found.presence is Presence.BUSY
         if isinstance(found, wire.Runner) and not found.labels:
             return False
-        candidates = await self._candidates(runner)
+        candidates = self._candidates(runner, await self._list_jobs())
         with suppress(Unregistered):
             for job in candidates:
                 if await self._rpc.fail_task(job.task_id, runner.credentials, runner.cause):
                     return True
         return False
 
-    async def _candidates(self, runner: RunnerRef) -> list[wire.Job]:
+    def _candidates(self, runner: RunnerRef, jobs: Sequence[wire.Job]) -> list[wire.Job]:
         """Return the running jobs that may be this runner's, with the newest first.
 
         No job names its runner, but the forge refuses a runner every task but its own.
@@ -297,7 +329,7 @@ class Forgejo(ActForge[ForgejoConfig]):
         offer = runner.labels or (pool and self.offer(pool))
         candidates = [
             job
-            for job in await self._list_jobs()
+            for job in jobs
             if job.state is JobState.RUNNING
             and runner.handle in ("", job.handle)
             and (not offer or job.labels <= offer)
