@@ -4,7 +4,7 @@ Method: the real server, runtime, core and store in this process, with a forge a
 answer at once and guests whose reports are posted for them. 10,000 machines in 10 pools run a job
 each, of 200 workflows, and 2,000 more jobs wait at the caps. Every range of the charts is full.
 A route's figure is the median of 9 requests; the charts' first one sums what the others reuse.
-The page is loaded in the real Chromium.
+The page is loaded in the real Chromium. It may take 5% of a core, and gives 1% to its reports.
 """
 
 import asyncio
@@ -100,6 +100,19 @@ async def time_routes(url):
             yield Result(what, measured, f"under {limit} ms", took < limit)
 
 
+async def time_loop(url):
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as http:
+        asking, longest = asyncio.ensure_future(http.get("/api/v1/dashboard/report?by=job")), 0.0
+        while not asking.done():
+            began = time.perf_counter()
+            await asyncio.sleep(0.005)
+            longest = max(longest, 1000 * (time.perf_counter() - began))
+        await asking.result().read()
+    what = "the event loop's longest pause during a report by job"
+    return Result(what, f"{longest:.0f} ms", "under 500 ms", longest < 500)
+
+
 async def time_page(server):
     async with chromium.browser() as browser:
         page = await browser.new_page()
@@ -111,10 +124,11 @@ async def time_page(server):
         yield Result("from the link to the whole page", f"{took:.2f} s", "under 1 s", took < 1)
         elements = await page.locator("*").count()
         yield Result("elements on the page", f"{elements:,}")
+        await page.wait_for_selector("#report dl")
         began, used = time.perf_counter(), time.process_time()
-        await asyncio.sleep(60)  # long enough for the page to ask for its report again
+        await asyncio.sleep(60)
         share = (time.process_time() - used) / (time.perf_counter() - began)
-        yield Result("hostler's CPU with the page open", f"{share:.1%}", "under 5%", share < 0.05)
+        yield Result("hostler's CPU between two reports", f"{share:.1%}", "under 4%", share < 0.04)
 
 
 async def measure(directory):
@@ -130,6 +144,7 @@ async def measure(directory):
     async with serve(config) as server:
         await fill(server.runtime)
         results = [result async for result in time_routes(server.url)]
+        results.append(await time_loop(server.url))
         if not chromium.program():
             return [*results, Result("the page", "not measured: Chromium is missing")]
         return results + [result async for result in time_page(server)]

@@ -215,6 +215,8 @@ async def test_hostile_text_stays_text_and_all_is_legible_in_every_form(page, sc
         await expect(page.locator("#list")).to_contain_text(f"{SCRIPT} \\u202e\\u001b[2J [secret]")
         await expect(page.locator("#problems li")).to_contain_text([SCRIPT, SCRIPT])
         await expect(page).to_have_title("(2) hostler")
+        await page.evaluate("why => location.hash = `why=${why}`", f"main/{jobs[0].id}")
+        await expect(page.locator("#drawer .legend")).to_contain_text("With no pool")
         backgrounds = set()
         for scheme, width in (("light", 1280), ("dark", 1280), ("light", 360)):
             await page.emulate_media(color_scheme=scheme)
@@ -279,6 +281,24 @@ async def test_a_cache_shows_by_repository_and_its_failure_is_a_problem(page, sc
         await expect(page.locator(".problem")).to_contain_text("near: the bucket ci is full")
         await page.set_viewport_size({"width": 380, "height": 900})
         assert not await page.evaluate(SPILLS)
+
+
+async def test_a_report_that_took_long_is_not_asked_for_again_soon(page, scene):
+    reports = []
+
+    async def dear(route):
+        reports.append(reply := await route.fetch())
+        await route.fulfill(response=reply, headers={"Server-Timing": "cpu;dur=9000"})
+
+    await page.route("**/dashboard/report?*", dear)
+    await page.clock.install()
+    async with scene.running():
+        await enter(page, scene)
+        for _ in range(3):
+            async with page.expect_response("**/dashboard/present?*"):
+                await page.clock.fast_forward(10_000)
+        (reply,) = reports
+        assert re.fullmatch(r"cpu;dur=\d+", reply.headers["server-timing"])
 
 
 async def test_an_operator_changes_nothing_until_it_is_confirmed(page, scene):

@@ -1,6 +1,7 @@
 """GET /api/v1/report: what machines have cost in a period, with `hostler.costs`."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,6 +15,7 @@ from hostler.errors import Refused, StateError
 from hostler.runtime.service import Runtime
 from hostler.server.api import openapi
 from hostler.server.api.routing import PREFIX
+from hostler.server.http.timing import timed
 
 POLL_TIMEOUT = 5.0
 # A job that no poll has shown is looked for only after its runner's cleanup, which one poll begins.
@@ -33,16 +35,18 @@ async def answer(request: web.Request, runtime: Runtime, question: Question) -> 
     now, teams = runtime.clock.now(), runtime.setup.config.teams
 
     def make() -> web.Response:
+        began = time.thread_time()
         made = report(
             question, runtime.store.history.costs(question, now), teams, runtime.logger.redact
         )
         if request.query.get("format") == "csv":
-            return web.Response(text=as_csv(made), content_type="text/csv")
-        return web.json_response(asdict(made))
+            response = web.Response(text=as_csv(made), content_type="text/csv")
+        else:
+            response = web.json_response(asdict(made))
+        response.headers["Cache-Control"] = "no-store"
+        return timed(response, began)
 
-    response = await asyncio.get_running_loop().run_in_executor(_THREAD, make)
-    response.headers["Cache-Control"] = "no-store"
-    return response
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, make)
 
 
 async def _catch_up(runtime: Runtime) -> None:

@@ -12,6 +12,7 @@ The page itself holds no data and needs no login. Its requests carry a session f
 
 import asyncio
 import hashlib
+import time
 from functools import cache
 from importlib.resources import files
 
@@ -35,6 +36,7 @@ from hostler.server.dashboard.past import Charts
 from hostler.server.dashboard.present import snapshot
 from hostler.server.dashboard.recorder import Recorder
 from hostler.server.dashboard.series import RANGES
+from hostler.server.http.timing import timed
 
 MAX_WORDS = 8
 POLICY = (
@@ -70,9 +72,10 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
 
     @open_to_sessions
     async def get_dashboard_present(request: web.Request) -> web.Response:
-        granted = request[GRANT]
+        granted, began = request[GRANT], time.thread_time()
         operator = {"operator": None if granted.read_only else granted.name}
-        return web.json_response(snapshot(View(runtime)) | operator, headers=_UNCACHED)
+        body = snapshot(View(runtime)) | operator
+        return timed(web.json_response(body, headers=_UNCACHED), began)
 
     @open_to_sessions
     async def get_dashboard_report(request: web.Request) -> web.Response:
@@ -99,9 +102,10 @@ def add_routes(app: web.Application, runtime: Runtime) -> None:
         if not (page.isdecimal() and len(page) < 10):
             raise Refused("page: give a number, from 0")
         words = query.get("filter", "").lower().split()[:MAX_WORDS]
-        view = View(runtime)
+        view, began = View(runtime), time.thread_time()
         body = await LISTS[name](view, ListQuery(query.get("pool", ""), words, int(page)))
-        return web.json_response(body | {"now": view.wall(view.now)}, headers=_UNCACHED)
+        body |= {"now": view.wall(view.now)}
+        return timed(web.json_response(body, headers=_UNCACHED), began)
 
     app.router.add_get("/", _serve_file)
     app.router.add_post("/dashboard/sign-in", sign_in)

@@ -14,12 +14,13 @@ from hostler.core.spec import PoolSpec, Spec
 from hostler.explain import labels, pool_blockers, pools, problem_advice
 from hostler.explain.answer import Cause, Finding
 from hostler.explain.view import View
-from hostler.explain.words import count, quote, sentence
+from hostler.explain.words import count, quote, room_spent, sentence
 from hostler.server.api.caches import statuses
 
 MAX_PROBLEMS = 20
 NOTABLE_WAIT = 30.0  # a busy pool touches its cap all day, and the page would never be still
 _CHOSEN = (*pool_blockers.LIMITS, Cause.PAUSED, Cause.BUDGET)  # by an operator, and so no fault
+_ROOM_SPENT = {cause: sentence(room_spent(cause))[:-1] for cause in Cause}  # in `why`'s words
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ def snapshot(view: View) -> dict[str, Any]:
             }
             for notice in sorted(distinct.values(), key=lambda t: not t.fault)[:MAX_PROBLEMS]
         ],
+        "room_spent": _ROOM_SPENT,
         "more_problems": len(distinct) > MAX_PROBLEMS,
         "priced": any(_is_priced(queries.spec, pool.spec) for pool in shown),
         "caches": [asdict(cache) for cache in statuses(view.runtime)],

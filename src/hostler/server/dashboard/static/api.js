@@ -37,7 +37,13 @@ async function call(method, path, secret) {
 }
 
 const get = (route, query) => call("GET", `api/v1/${route}?${new URLSearchParams(query)}`, stored(SESSION_KEY));
-export const read = async (route, query = {}) => (await get(route, query)).json();
+
+// Returns a route's answer, and the seconds of CPU that hostler says it took.
+export async function read(route, query) {
+  const reply = await get(route, query);
+  return [await reply.json(), (reply.headers.get("Server-Timing")?.match(/cpu;dur=(\d+)/)?.[1] ?? 0) / 1000];
+}
+
 export const post = async (route) => (await call("POST", `api/v1/${route}`, stored(SESSION_KEY))).json();
 
 // Saves a route's answer as a file. A plain link would not carry the session.

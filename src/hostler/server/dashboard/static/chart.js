@@ -97,7 +97,7 @@ export const meter = (parts, whole) =>
   h("div.meter", { "aria-hidden": "true" }, parts.map(([kind, size]) =>
     size > 0 && h(`i.${kind}`, { style: `width: ${((100 * size) / whole).toFixed(2)}%` })));
 
-const WAIT_PARTS = { noticing: "Noticing", room: "Waiting for room", booting: "Booting", runner_start: "Runner start" };
+const WAIT_PARTS = { noticing: "Noticing", room: "Held up", booting: "Booting", runner_start: "Runner start" };
 
 // Returns a bar and a legend that show what a wait was spent on. `names` replace the usual ones.
 export function waitSplit(seconds, format, names = {}) {

@@ -61,7 +61,7 @@ export function drawAnswer(present, answer, absent) {
       /^https?:\/\//i.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "On the forge"),
       kind === "pool" && poolButtons(present, id),
       kind === "machine" && machineButtons(present, answer)),
-    wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration, heldUp(answer.room_cause))],
+    wait && [h("h3", null, `Wait: ${duration(wait.total)}`), waitSplit(wait, duration, { room: present.room_spent[answer.room_cause] })],
     answer.downtime >= 1 && h("p.soft", null, `hostler was not running for ${duration(answer.downtime)} of that.`),
     answer.held_by.length > 0 && [h("h3", null, "Meanwhile the cap was held by"), h("ul.holders", null, answer.held_by.map(holder))],
     usage && [h("h3", null, `Used in ${duration(usage.seconds)}`), used(usage)],
@@ -72,9 +72,6 @@ export function drawAnswer(present, answer, absent) {
     timeline.length > 0 && [h("h3", null, `Timeline, in your time zone (${zoneOf(timeline.at(-1).at)})`), h("ol.timeline", null, timeline.map(entry))],
     others.length > 0 && [h("h3", null, "Other jobs"), h("p.related", null, others.map((job) => whyLink(job, plain(job))))]);
 }
-
-// A wait for a machine is one for room only if a cap was its cause.
-const heldUp = (cause) => (/^room$|_cap$/.test(cause) ? {} : { room: `Held up (${cause.replaceAll("_", " ")})` });
 
 const holder = ({ job, lease, name, machine, seconds }) =>
   h("li", null, whyLink(job || machine, plain(name || lease || job || machine)), h("span.soft", null, ` for ${duration(seconds)}`));

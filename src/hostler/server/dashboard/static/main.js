@@ -19,7 +19,7 @@ import { secondOf } from "./format.js";
 const TICK = 1000;
 const THEME = "hostler theme";
 const THEMES = ["auto", "light", "dark"];
-const REST = 50; // a report is asked for no sooner than this many times as long as the last one took
+const REST = 100; // a route is asked again no sooner than this many times the CPU that its answer took
 // Every element that is drawn from hostler's data.
 const DRAWN = ["offline", "problems", "scope", "figures", "pools", "demand", "waits", "caches", "list", "report", "answer",
   "question", "objection", "done"];
@@ -29,7 +29,7 @@ const TYPED = { filter: "page", search: "row" }; // each field that is kept in t
 class Feed {
   data = null;
   failure = null;
-  took = 0; // seconds
+  #rest = 0; // seconds
   #question = "";
   #subject = "";
   #askedAt = -Infinity;
@@ -48,16 +48,17 @@ class Feed {
     const query = this.query(viewState()), question = JSON.stringify(query);
     const subject = JSON.stringify(query, (key, value) => (this.lesser.includes(key) ? undefined : value));
     const same = question === this.#question, frozen = paused && same && !atOnce;
-    const early = performance.now() - this.#askedAt < 1000 * this.seconds(viewState()) - TICK / 2;
+    const early = performance.now() - this.#askedAt < 1000 * Math.max(this.seconds(viewState()), this.#rest) - TICK / 2;
     // While paused, one feed still asks, but only to learn whether the session has ended.
     if (same && !atOnce && (this.#busy || early || (paused && this !== present))) return;
     if (subject !== this.#subject) this.forget();
     const askedAt = performance.now();
     [this.#question, this.#subject, this.#askedAt, this.#busy] = [question, subject, askedAt, query !== null];
     if (query === null) return;
-    const [data, failure] = await read(this.route, query).then((data) => [data, null], (error) => [same ? this.data : null, error]);
+    const [data, cpu, failure = null] = await read(this.route, query).catch((error) => [same ? this.data : null, 0, error]);
     if (askedAt !== this.#askedAt || question !== this.#question) return;
-    [this.#busy, this.took] = [false, (performance.now() - askedAt) / 1000];
+    // After a time-out hostler may still be at work, so it is left alone for as long again.
+    [this.#busy, this.#rest] = [false, failure ? (2 * (performance.now() - askedAt)) / 1000 : REST * cpu];
     if (failure?.status === 401) return showSignIn("Your session has ended.");
     if (frozen) return;
     const refused = failure instanceof Refusal && [400, 404].includes(failure.status) && [answer, report].includes(this);
@@ -74,7 +75,7 @@ const present = new Feed("dashboard/present", () => ({}), () => 2);
 const past = new Feed("dashboard/past", ({ range, pool }) => ({ range, pool }), ({ range }) => ({ "5m": 2, "1h": 4 })[range] ?? 15);
 const list = new Feed("dashboard/list", ({ list, pool, page, filter }) => ({ of: list, pool, page, filter }), () => 2, ["page", "filter"]);
 // It is the slowest to make, so it waits until the rest of the page is there.
-const report = new Feed("dashboard/report", (at) => present.data && reportQuery(at), () => Math.max(4, REST * report.took));
+const report = new Feed("dashboard/report", (at) => present.data && reportQuery(at), () => 4);
 const answer = new Feed("why", ({ why }) => (why ? { subject: why } : null), () => 4);
 const feeds = [present, past, list, report, answer];
 const [demandChart, waitChart] = ["demand", "waits"].map((id) => new Chart($(id), drawCharts));
