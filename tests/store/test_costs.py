@@ -1,6 +1,7 @@
 """The daily sums of cost. A machine costs 3600 an hour, so its cost is its seconds."""
 
 import json
+import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -60,6 +61,23 @@ def test_a_record_counts_once_before_and_after_it_is_summed_saved_again_and_prun
     assert query(location, "SELECT id FROM runners UNION SELECT id FROM jobs") == []
     assert rows(store.history) == times(5)
     assert store.history.costs(Question(date.min, date.max), DAY).recorded_from == 100.0
+
+
+def test_a_short_history_spares_the_machine_and_the_job_of_a_runner_that_is_not_summed_yet(
+    store, location
+):
+    served(store, at=(now := time.time()) - 100)
+    sql(location, "UPDATE jobs SET runner = NULL")  # as after an upgrade
+    for table, fields in (("machines", {"ready_at": now - 90}), ("runners", {"job": "main/7"})):
+        ((data,),) = query(location, f"SELECT data FROM {table}")
+        sql(location, f"UPDATE {table} SET data = '{json.dumps(json.loads(data) | fields)}'")
+    before = rows(store.history, now)
+    prune(store, now)
+    assert rows(store.history, now) == before
+    assert (before["acme/app"], before["(idle)"]) == ((1, 5), (0, 0))
+    store.history.count_costs(now + DAY)
+    prune(store, now)
+    assert query(location, "SELECT id FROM machines UNION SELECT id FROM jobs") == []
 
 
 def test_sums_are_kept_for_two_years_whatever_the_history_is(store):

@@ -41,9 +41,16 @@ _AMOUNTS = ("jobs", "seconds", "cost")
 
 def prunable(table: Table) -> ColumnElement[bool]:
     """Return which of a table's ended records are no longer needed for counting."""
+    uncounted = _RUNNERS.c.counted.is_(None)
+    # A runner is counted with its machine and its job, which end about when it does.
+    waiting = select(func.min(_RUNNERS.c.updated_at)).where(uncounted, _RUNNERS.c.live == false())
+    oldest = waiting.scalar_subquery()
+    unneeded = oldest.is_(None) | (table.c.updated_at < oldest - SETTLES_IN)
     if table is _JOBS:
-        its_runner = (_RUNNERS.c.id == _JOBS.c.runner) & _RUNNERS.c.counted.is_(None)
-        return ~select(_RUNNERS.c.id).where(its_runner).exists()
+        its_runner = (_RUNNERS.c.id == _JOBS.c.runner) & uncounted
+        return unneeded & ~select(_RUNNERS.c.id).where(its_runner).exists()
+    if table is _MACHINES:
+        return unneeded & table.c.counted.is_not(None)
     if table is _MEMOS:
         return ~_MEMOS.c.id.startswith(spans.MEMOS)
     return table.c.counted.is_not(None) if "counted" in table.c else true()
