@@ -7,7 +7,7 @@ import pytest
 from hostler.core import events as e
 from hostler.core.reports import JobReport, JobState, Power, Presence, RunnerReport, Sighting
 from tests.core.test_oom_kills import SOUND, ends, running
-from tests.core.world import World
+from tests.core.world import World, pool
 
 WINDOWS = JobReport("w", JobState.QUEUED, frozenset({"windows"}))
 
@@ -24,6 +24,24 @@ def test_keep_failed_keeps_a_machine_only_if_the_forge_says_that_its_job_failed(
     assert len(world.machines) == (failed or max_uses > 1)
     world.wait(3600)
     assert not world.machines
+
+
+def test_a_failed_job_does_not_close_the_other_slots_of_a_machine_that_is_in_use():
+    world = World(pool(slots=3, max_uses=0, max_machines=1, keep_failed=3600))
+    failing, _ = world.running(2)
+    ends(world, failing, SOUND, "failure")
+    (later,) = world.queue(1)
+    world.wait(60)
+    assert later.state is JobState.RUNNING
+
+
+def test_a_kept_machine_gives_way_to_a_job_at_the_cap():
+    world, job, _ = running(max_machines=1, keep_failed=3600)
+    ends(world, job, SOUND, "failure")
+    assert any(map(world.core.queries.is_kept, world.core.queries.machines.values()))
+    (later,) = world.queue(1)
+    world.wait(60)
+    assert later.state is JobState.RUNNING
 
 
 def unfit_and_elsewhere(world):

@@ -14,7 +14,7 @@ from hostler.core.reports import FAILED
 
 def hold(state: State, machine: Machine, runner: Runner) -> None:
     """Keep the machine from being deleted until `judge` is called, if it might be kept."""
-    if _has_room_to_keep(state, machine):
+    if _may_keep(state, machine, runner):
         oom_kills.hold(state, machine, runner)
         polling.read_soon(state, state.forges[runner.forge])
 
@@ -31,7 +31,7 @@ def judge(state: State, runner: Runner, conclusion: str) -> None:
         return
     machine = state.machines[runner.machine]
     machine.judged_by = ""
-    if conclusion in FAILED and not machine.failed and _has_room_to_keep(state, machine):
+    if conclusion in FAILED and not machine.failed and _may_keep(state, machine, runner):
         draining.drain(state, machine, Reason.JOB_FAILED())
         machine.failed, machine.reason = True, Reason.JOB_FAILED()
         mutations.note_runner(state, runner, "machine.failed", machine.reason)
@@ -39,7 +39,20 @@ def judge(state: State, runner: Runner, conclusion: str) -> None:
     mutations.touch_machine(state, machine)
 
 
-def _has_room_to_keep(state: State, machine: Machine) -> bool:
+def _may_keep(state: State, machine: Machine, runner: Runner) -> bool:
     pool = state.pool_of(machine)
-    kept = sum(len(each.kept) for each in pool.root.with_subpools)
-    return bool(pool.spec.keep_failed) and machine.kept_until is None and kept < pool.spec.max_kept
+    if not pool.spec.keep_failed or machine.kept_until is not None:
+        return False
+    # Its free slots would be closed for as long as the other job runs, whoever waits for them.
+    if machine.slots > 1 and _has_other_work(state, machine, runner):
+        return False
+    return sum(len(each.kept) for each in pool.root.with_subpools) < pool.spec.max_kept
+
+
+def _has_other_work(state: State, machine: Machine, runner: Runner) -> bool:
+    """Whether a caller's lease or another runner's job is on the machine."""
+    leases = state.leases_on.get(machine.id, {}).values()
+    others = (state.runner_of.get(lease.id) for lease in leases if lease.id != runner.lease)
+    return any(not lease.forge for lease in leases) or any(
+        other and (other.working_at is not None or other.was_busy) for other in others
+    )
