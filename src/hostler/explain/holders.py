@@ -60,7 +60,8 @@ def _test(
 ) -> Callable[[str, str, str, str], bool]:
     """Return a test of whether a slot, by its pool, provider, forge and repository, counts."""
     spec = view.queries.spec
-    sources = (source for name in pools & spec.pools.keys() for source in spec.pools[name].sources)
+    configured = [spec.pools[name] for name in pools & spec.pools.keys()]
+    sources = (source for pool in configured for source in pool.sources)
     providers = {source.provider for source in sources}
     forge_spec = spec.forges.get(job.forge) if job else None
 
@@ -73,7 +74,7 @@ def _test(
         if cap is Cause.PROVIDER_CAP:
             return provider in providers
         if job is None:
-            return bool(forge) and any(forge in spec.pools[name].offers for name in pools)
+            return bool(forge) and any(forge in pool.offers for pool in configured)
         return forge == job.forge and (cap is Cause.FORGE_CAP or quota(repo) == quota(job.repo))
 
     return counts

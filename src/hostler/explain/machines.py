@@ -25,7 +25,7 @@ _LEAVING = ("machine.draining", "machine.deleting", "machine.gone")
 
 
 async def explain(view: View, machine: Machine) -> Answer:
-    state = machine.state
+    state = "kept" if view.queries.is_kept(machine) else machine.state
     finding = standing(view, machine) if machine.id in view.queries.machines else None
     decisions = await view.decisions(machine=machine.id)
     finding = finding or _removed(view, machine, decisions)
