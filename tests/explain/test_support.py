@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 
 def link_in(line):
-    return re.search(r"waited.or.failed\W+(http\S+)", line)[1].partition("#")[0]
+    return re.search(r"Why this job waited or failed: (http\S+)", line)[1]
 
 
 async def fetch(url):
@@ -69,6 +69,15 @@ async def test_the_link_in_a_log_opens_that_job_alone_and_why_names_who_held_the
             "/api/v1/status", headers={"Authorization": f"Bearer {signature}"}
         ) as reply:
             assert reply.status == 401
+
+
+async def test_the_link_leaves_a_jobs_runner_name_and_path_as_they_were(scene):
+    async with scene.running():
+        (job,) = scene.gitea.queue(run='echo "name=$RUNNER_NAME"; echo "path=$PATH"')
+        await scene.ran(job)
+    log = "\n".join(job.log)
+    assert f"name={link_in(log).split('/')[-2]}" in job.log
+    assert "/hook:" not in re.search("path=.*", log)[0]
 
 
 async def test_hostlers_own_line_has_the_link_and_its_page_says_why_the_job_died(scene):
@@ -169,6 +178,7 @@ async def test_the_machine_of_a_failed_job_is_kept_and_a_token_that_may_can_ente
         (machine,) = (await scene.get("status"))["machines"]
         assert (machine["state"], machine["reason"]) == ("kept", "its job failed")
         name = machine["id"]
+        assert (await scene.why(name))["state"] == "kept"
         assert f"hostler shell {name}" in (await scene.why(ends[1]))["advice"]
 
         script = b'find "$HOSTLER_WORKSPACES/" -name left -exec cat {} +; echo oh >&2; exit 3'

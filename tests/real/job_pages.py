@@ -9,7 +9,7 @@ from tests.support import until
 
 async def page_linked_in(log, saying):
     """Follow the log's first link, with no token, until the page has these words."""
-    link = re.search(r"waited.or.failed\W+(http\S+)", log)[1]
+    link = re.search(r"Why this job waited or failed: (http\S+)", log)[1]
 
     async def page():
         async with aiohttp.ClientSession() as browser, browser.get(link) as reply:

@@ -92,6 +92,9 @@ async def test_on_the_machine_itself_services_are_refused_and_the_rest_works(new
     jobs = {name: ordinary[name] for name in ("build", "service")} | {
         "env": job('test "$TZ $runner" = "the job\'s the pool\'s"', env={"TZ": "the job's"}),
         "tools": job('test "$RUNNER_TOOL_CACHE" = /opt/tools'),
+        "named": job(
+            'touch "${{ runner.name }}" "$RUNNER_NAME" && test "${PATH#*/hook:}" = "$PATH"'
+        ),
     }
     env = {"TZ": "the pool's", "runner": "the pool's", "RUNNER_TOOL_CACHE": "/opt/tools"}
     async with repo.hostler(tmp_path, env=env) as hostler:
@@ -100,6 +103,7 @@ async def test_on_the_machine_itself_services_are_refused_and_the_rest_works(new
         results = await repo.ended(len(jobs))
         assert results == dict.fromkeys(jobs, "success") | {"service": "failure"}
         assert "hostler: this job has services" in await repo.log("service")
+        assert "It waited" in await page_linked_in(await repo.log("named"), "named</h1>")
         await hostler.drained()
         assert hostler.warnings() == []
 

@@ -10,6 +10,7 @@ from hostler.core.reports import RunnerRef
 from hostler.forges.act import program
 from hostler.forges.act.config import ActConfig, version_of
 from hostler.forges.act.runner_setup import NO_CREDENTIALS, RunnerSetup
+from hostler.forges.gitea import job_link
 from hostler.guest.launch import Launch
 from hostler.guest.scripts import compact
 
@@ -41,11 +42,13 @@ def runner_setup(config: ActConfig, pool: PoolView, targets: Mapping[str, str]) 
 def launch(setup: RunnerSetup, runner: RunnerRef) -> Launch:
     restarts = RESTARTS in runner.credentials
     settings = _settings(setup, restarts)
+    showing_link = job_link.add(settings, runner.link, setup.on_machine)
     check = compact(files(__package__).joinpath("before_fetch.sh").read_text())
     script = (
         program.write_private("before_fetch", f"#!/bin/sh\n{check}")
         + _INSTALL_CHECK
         + setup.prepare(settings)
+        + showing_link
         + _registration(setup, runner)
         + f"echo $(($(date +%s) + {RESTART_FOR if restarts else 0})) >restart_until\n"
         + setup.supervise(_COMMAND, settings, runner.credentials)
@@ -88,20 +91,10 @@ def _registration(setup: RunnerSetup, runner: RunnerRef) -> str:
     registration = {
         "id": int(runner.ref),
         "uuid": runner.credentials["uuid"],
-        "name": _shown_name(runner),
+        "name": runner.name,
         "token": runner.credentials["token"],
         "address": setup.address,
         "labels": setup.labels,
         "ephemeral": True,
     }
     return program.write_private(".runner", json.dumps(registration)) + _OWN_LABELS
-
-
-def _shown_name(runner: RunnerRef) -> str:
-    """Return the name with which the runner begins its job's log. Gitea is never told this one.
-
-    A hook would have to exist in every job's image, and a label would show the link to other
-    repositories. Workflows may put `runner.name` in a shell, so it is one plain word. The runner
-    adds its version with no space, which "#" keeps out of the link's path.
-    """
-    return f"{runner.name},why-it-waited-or-failed={runner.link}#" if runner.link else runner.name

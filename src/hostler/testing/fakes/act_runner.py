@@ -241,7 +241,8 @@ class Job:
         heart = threading.Thread(target=self.beat)
         heart.start()
         self.workspace.mkdir(parents=True)
-        passed = all(self.run_step(*step) for step in enumerate(self.job.get("steps", ())))
+        steps = enumerate(self.job.get("steps", ()))
+        passed = self.run_hook() and all(self.run_step(*step) for step in steps)
         self.over.set()
         heart.join()
         self.say("Job succeeded" if passed else "Job failed")
@@ -252,6 +253,19 @@ class Job:
                 if self.report(method, body):
                     break
                 time.sleep(0.02 * 2**attempt)
+
+    def run_hook(self) -> bool:
+        hook = self.runner.settings.get("hooks", {}).get("job_started")
+        if not hook:
+            return True
+        exported = self.workspace.parent / "hook-envs.txt"
+        exported.touch()
+        env = {**self.env, "GITHUB_ENV": str(exported)}
+        done = subprocess.run([hook], env=env, capture_output=True, text=True, check=False)
+        for line in done.stdout.splitlines():
+            self.say(line)
+        self.env |= dict(line.split("=", 1) for line in exported.read_text().splitlines())
+        return done.returncode == 0
 
     def run_step(self, index: int, step: Json) -> bool:
         first, started, passed = len(self.rows), now(), not self.runner.cancelled
