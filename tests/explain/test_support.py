@@ -14,8 +14,10 @@ import aiohttp
 import pytest
 
 from hostler.core.events import RemoveMachine
+from hostler.errors import Forbidden
+from hostler.leasing import remote_shell
 from tests.e2e.harness import HOSTLER
-from tests.explain.scene import READER
+from tests.explain.scene import READER, TOKEN
 from tests.leasing.support import finished, spawn
 from tests.support import until
 
@@ -197,6 +199,25 @@ async def test_the_machine_of_a_failed_job_is_kept_and_a_token_that_may_can_ente
         await scene.runtime.submit(RemoveMachine(name))
         code, _, said = await shell(name, "--", "true")
         assert code == 125 and "has been removed" in said
+
+
+async def test_only_the_servers_token_enters_a_pool_that_is_limited_to_repositories(scene):
+    scene.pool["repos"] = scene.gitea.repos[:1]
+    scene.tables["server"]["tokens"] |= {
+        "ops": {"token": "the-token-of-ops"},
+        "team": {"token": "the-token-of-a-team", "pools": ["small"]},
+    }
+
+    async def enter(token):
+        async with remote_shell.connected(scene.url, token, None, *scene.state.machines) as socket:
+            return await remote_shell.start(socket, ["true"], None)
+
+    async with scene.running():
+        await scene.busy()
+        for token, why in (("ops", "only server.token"), ("a-team", "limited to pools")):
+            with pytest.raises(Forbidden, match=why):
+                await enter(f"the-token-of-{token}")
+        assert await enter(TOKEN) is False
 
 
 async def at_a_terminal(scene, machine):
