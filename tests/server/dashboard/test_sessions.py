@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from hostler.cli import main
 from hostler.server.auth import sessions
+from hostler.server.auth.access import key_holders_token
 from hostler.server.dashboard import sign_in_link
 from tests.e2e.harness import TOKEN
 from tests.explain.scene import READER
@@ -92,6 +93,20 @@ async def test_only_a_session_from_a_token_that_may_operates_and_the_log_names_i
         tokens["ops"]["read_only"] = True
         await scene.reload()
         assert [await pauses(session) for session in operators] == [{403}, {403}]
+
+
+async def test_the_key_holders_token_soon_ends_and_its_session_does_not(scene):
+    async with scene.running():
+        fresh, old = (key_holders_token(scene.runtime.store.secret, age) for age in (0, 2))
+        assert await statuses(scene, await sign_in(scene, fresh)) == {200}
+        assert await statuses(scene, old) == {401}
+
+
+async def test_a_refused_config_is_among_the_pages_problems(scene):
+    async with scene.running():
+        scene.runtime.problems.report("config", "a reload was refused")
+        (problem,) = (await scene.get("dashboard/present"))["problems"]
+    assert problem["summary"] == "A reload was refused."
 
 
 async def test_the_most_machines_are_those_that_the_providers_cap_allows(scene):

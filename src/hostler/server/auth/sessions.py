@@ -16,7 +16,7 @@ from aiohttp import web
 from cachetools import TTLCache
 
 from hostler.runtime.service import Runtime
-from hostler.server.auth.access import Grant, api_token, grant_for
+from hostler.server.auth.access import ADMIN, Grant, api_token, grant_for
 
 LOGIN_CODE_TTL = 600.0
 SESSION_TTL = 7 * 86400
@@ -55,6 +55,8 @@ class Sessions:
             return None
         if granted.pools is not None:
             raise granted.beyond_its_pools()
+        if granted.name == ADMIN:  # it may have come with a key holder's token, which soon ends
+            offered = self._admin_token()
         return self._signed(READER if granted.read_only else OPERATOR, offered, until)
 
     def grant_of(self, offered: str) -> Grant | None:

@@ -124,9 +124,9 @@ def _notices(view: View, standings: dict[str, Finding]) -> Iterator[_Notice]:
     queries = view.queries
     if unwritable := problem_advice.of_state(view):
         yield _Notice(unwritable)
-    for failing in view.runtime.caches.problems():
-        advice = "Jobs still run, but may miss their caches."
-        yield _Notice(Finding(Cause.STALLED, sentence(quote(failing["message"])), advice))
+    for other in view.runtime.problems.current():
+        advice = "Jobs still run, but may miss their caches." if other.kind == "cache" else ""
+        yield _Notice(Finding(Cause.STALLED, sentence(quote(other.message)), advice))
     # Those of single machines and runners may be many, and so they come last.
     single = [p for p in queries.problems.values() if p.id.subject]
     for problem in queries.problems.values():
