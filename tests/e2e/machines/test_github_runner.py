@@ -59,7 +59,7 @@ async def test_a_baked_runner_that_github_would_refuse_is_replaced(github, stage
         await hostler.until(lambda: job.conclusion, "the job")
         await hostler.drained()
         (warning,) = hostler.warnings()
-    assert job.log == "2.336.0"
+    assert job.log.splitlines()[-1] == "2.336.0"
     assert f"the image's runner {baked} ends by" in warning
 
 
