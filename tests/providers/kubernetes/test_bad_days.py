@@ -90,6 +90,25 @@ def test_a_pod_waits_ten_minutes_for_a_node(waited, goes_on):
     assert status.sighting(pod(**unplaced("0/3 nodes")), waited, None).unplaced is goes_on
 
 
+@pytest.mark.parametrize(
+    ("node", "state", "power"),
+    [
+        ("n1", {}, Power.RUNNING),
+        ("n1", main(waiting={"reason": "PodInitializing"}), Power.RUNNING),
+        ("n1", main(waiting={"reason": "ImagePullBackOff"}), Power.DELETING),
+        ("n1", main(terminated={"exitCode": 0}), Power.DELETING),
+        ("n1", failed("Evicted", "low on resource: memory"), Power.DELETING),
+        ("", {}, Power.DELETING),
+    ],
+)
+def test_an_evicted_pod_may_have_a_job_before_its_node_says_that_it_runs(node, state, power):
+    evicted = pod(**state)
+    evicted["spec"]["nodeName"] = node
+    evicted["metadata"]["deletionTimestamp"] = "1970-01-01T00:05:00Z"
+    evicted["metadata"]["deletionGracePeriodSeconds"] = 300
+    assert status.sighting(evicted, 0, 0).power is power
+
+
 def test_a_pod_about_to_be_disrupted_is_doomed():
     condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
     seen = status.sighting(pod(**main("Running", running={}), conditions=[condition]), 0, 0)

@@ -128,7 +128,7 @@ def _state(pod: Json, now: float, schedule_timeout: float | None) -> _State:
     state = main.get("state", {})
     if "deletionTimestamp" in pod["metadata"]:
         has_time = pod["metadata"].get("deletionGracePeriodSeconds", 0) > OUR_GRACE_PERIOD
-        finishing = "running" in state and has_time and not is_overdue(pod, now)
+        finishing = _may_run(pod, main) and has_time and not is_overdue(pod, now)
         return _State(Power.RUNNING if finishing else Power.DELETING)
     if status.get("phase") == "Failed" and status.get("reason"):  # the node's doing
         rejected = status["reason"].startswith("OutOf") or "was rejected" in _cause(status)
@@ -159,6 +159,15 @@ def _state(pod: Json, now: float, schedule_timeout: float | None) -> _State:
             return _State(Power.STARTING, _cause(unplaced))
         return _waiting_for_a_node(pod, now, schedule_timeout, _cause(unplaced))
     return _State(Power.STARTING, _cause(state.get("waiting", {})))
+
+
+def _may_run(pod: Json, main: Json) -> bool:
+    """Whether the guest may be running. A node says so only seconds after a job can have begun."""
+    if "running" in main.get("state", {}):
+        return True
+    has_ended = _ending(main) or pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    is_stuck = _blocker(main, _BAD_IMAGE + _BAD_CONTAINER)
+    return bool(pod["spec"].get("nodeName")) and not (has_ended or is_stuck)
 
 
 def _waiting_for_a_node(pod: Json, now: float, timeout: float | None, cause: str) -> _State:
