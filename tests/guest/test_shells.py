@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from hostler.core.events import GuestFailed
@@ -47,7 +48,9 @@ async def test_a_shell_has_a_real_terminal_and_leaves_the_job_beside_it_alone(gu
         assert await screen.execution.wait() == 5
         await screen.reading
     await until(lambda: not list(guest.dir.glob("work/s.*")), "its directory to go")
-    assert not any(each.cmdline() == ["sleep", "601"] for each in guest.processes())
+    for process in guest.processes():
+        with suppress(psutil.NoSuchProcess):  # the guest's own come and go
+            assert process.cmdline() != ["sleep", "601"]
     guest.touch("end")
     assert (await server.home.hears_exit()).exit_code == 7
 
