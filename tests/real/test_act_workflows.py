@@ -93,7 +93,7 @@ async def test_on_the_machine_itself_services_are_refused_and_the_rest_works(new
         "env": job('test "$TZ $runner" = "the job\'s the pool\'s"', env={"TZ": "the job's"}),
         "tools": job('test "$RUNNER_TOOL_CACHE" = /opt/tools'),
         "named": job(
-            'touch "${{ runner.name }}" "$RUNNER_NAME" && test "${PATH#*/hook:}" = "$PATH"'
+            'touch "a${{ runner.name }}" "b$RUNNER_NAME" && test "${PATH#*/hook:}" = "$PATH"'
         ),
     }
     env = {"TZ": "the pool's", "runner": "the pool's", "RUNNER_TOOL_CACHE": "/opt/tools"}

@@ -21,7 +21,7 @@ _FORGE = re.compile(r"hostler-trial forge (\d{1,3}) (\d{1,3}) (\d{1,3}) ?(.*)")
 _PREPARED = re.compile(r"hostler-trial prepared (\d{1,3})")
 _CALLBACK = re.compile(r"hostler-trial home (\d{1,3})")
 _WARNING = re.compile(r"hostler: warning: (.+)")
-_OWN_LINES = re.compile(r"hostler-trial .*|hostler: the \w+ exited with code \d+")
+_OWN_LINES = re.compile(r"hostler-trial .*|hostler: step: .*|hostler: the \w+ exited with code \d+")
 NO_ANSWER = "there is no answer, as when a firewall drops the call"
 # By curl's exit code.
 _CAUSES = {
