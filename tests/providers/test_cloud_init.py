@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from hostler.errors import Misconfigured
 from hostler.providers.cloud_init import HALT, UserData, user_data, within
 from hostler.settings import Settings
-from hostler.testing.provider_conformance import AWKWARD, GREETING
+from hostler.testing.provider_harness import AWKWARD, GREETING
 from tests.services.vm import BOOTED, CLOUD_INIT
 
 CONFIG = "#cloud-config\nruncmd:\n  - echo runcmd é >>/root/order\n"

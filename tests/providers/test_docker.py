@@ -12,7 +12,8 @@ from hostler.errors import Misconfigured, OutcomeUnknown, Throttled
 from hostler.guest import boot
 from hostler.guest.launch import Launch
 from hostler.providers.docker import Docker, container, images, leftovers
-from hostler.testing.provider_conformance import SECRET, Harness, ProviderConformance
+from hostler.testing.provider_conformance import Harness, ProviderConformance
+from hostler.testing.provider_harness import SECRET
 from tests.providers.registry import Registry
 from tests.providers.support import output_of, watched
 from tests.support import until

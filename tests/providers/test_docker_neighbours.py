@@ -12,7 +12,7 @@ from aiohttp import web
 from hostler.core.reports import Power, Shortage
 from hostler.errors import Misconfigured
 from hostler.providers.docker import cloud_role, networks
-from hostler.testing.provider_conformance import STAYS
+from hostler.testing.provider_harness import STAYS
 from tests.e2e.machines.relay import relay_of
 from tests.providers.bridged import bridged, serving
 from tests.providers.support import output_of, watched

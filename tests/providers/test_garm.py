@@ -15,7 +15,8 @@ from hostler.guest import boot
 from hostler.guest.launch import Launch
 from hostler.providers.garm import Garm, wire
 from hostler.providers.garm.config import InstanceOptions
-from hostler.testing.provider_conformance import AWKWARD, Harness, ProviderConformance
+from hostler.testing.provider_conformance import Harness, ProviderConformance
+from hostler.testing.provider_harness import AWKWARD
 from tests.e2e.project import Project
 from tests.providers.support import from_docs, program
 from tests.services.vm import BOOTED

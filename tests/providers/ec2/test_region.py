@@ -12,7 +12,8 @@ import pytest
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.ec2.config import InstanceOptions
-from hostler.testing.provider_conformance import SECRET, ProviderConformance
+from hostler.testing.provider_conformance import ProviderConformance
+from hostler.testing.provider_harness import SECRET
 from tests.providers.ec2.closed import Closed
 from tests.providers.ec2.region import HANG_UP, OF_WRITES
 from tests.providers.ec2.saved_images import SavedImages

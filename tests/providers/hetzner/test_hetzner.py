@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from hostler.core.reports import MachineRef, Power
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Throttled, Unavailable
 from hostler.providers.cloud_init import user_data
-from hostler.testing.provider_conformance import EXITS, STAYS, ProviderConformance
+from hostler.testing.provider_conformance import ProviderConformance
+from hostler.testing.provider_harness import EXITS, STAYS
 from tests.providers.hetzner import shapes
 from tests.providers.hetzner.fake import READ_ONLY_TOKEN, TOKEN
 from tests.support import until

@@ -17,7 +17,7 @@ from hostler.errors import Misconfigured, NoCapacity
 from hostler.guest.machine_profile import Network
 from hostler.providers.kubernetes import api, checks, credentials, provider
 from hostler.providers.kubernetes.config import PodOptions
-from hostler.testing.provider_conformance import SECRET
+from hostler.testing.provider_harness import SECRET
 from tests.providers.kubernetes.support import refusal
 from tests.providers.moving import is_refused, leave_a_machine, starts
 from tests.providers.support import program

@@ -19,7 +19,8 @@ from hostler.core.sizes import Size
 from hostler.errors import Misconfigured, NoCapacity, OutcomeUnknown, Refused, Unavailable
 from hostler.providers.openstack.blueprint import MAX_USER_DATA
 from hostler.providers.openstack.names import Ids
-from hostler.testing.provider_conformance import SECRET, ProviderConformance
+from hostler.testing.provider_conformance import ProviderConformance
+from hostler.testing.provider_harness import SECRET
 from tests.e2e.harness import Hostler
 from tests.e2e.project import Project
 from tests.providers.openstack.support import (

@@ -13,7 +13,8 @@ from hostler.core.reports import MachineRef, Power
 from hostler.core.sizes import Size
 from hostler.errors import AdapterError, Misconfigured, NoCapacity, OutcomeUnknown, Unavailable
 from hostler.providers.cloud_init import user_data
-from hostler.testing.provider_conformance import EXITS, STAYS, ProviderConformance
+from hostler.testing.provider_conformance import ProviderConformance
+from hostler.testing.provider_harness import EXITS, STAYS
 from tests.e2e.project import Project
 from tests.providers.proxmox.access import TOKEN, documented
 from tests.providers.proxmox.cluster import GIB, LOCAL, POOL, SEEDS, SHARED, in_seed

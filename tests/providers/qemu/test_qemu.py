@@ -19,7 +19,8 @@ from hostler.core.sizes import GB, Size
 from hostler.errors import Misconfigured, NoCapacity
 from hostler.providers import local_host
 from hostler.providers.qemu import Qemu, host, images, machine
-from hostler.testing.provider_conformance import EXITS, Harness, ProviderConformance
+from hostler.testing.provider_conformance import Harness, ProviderConformance
+from hostler.testing.provider_harness import EXITS
 from tests.e2e.harness import processes_in
 from tests.support import need, until
 
