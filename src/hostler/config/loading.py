@@ -160,11 +160,7 @@ class _Loader:
         )
 
     def teams(self) -> dict[str, tuple[str, ...]]:
-        return {
-            name: team.repos
-            for name, table in self._section("teams").items()
-            if (team := self._validate(TeamConfig, table, "teams", name))
-        }
+        return {name: team.repos for name, team in self._models(TeamConfig, "teams").items()}
 
     def _validate(self, model: type[S], table: Any, *place: str) -> S | None:
         return validate(model, table, place, self.base_dir, self.problems)

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from hostler.cli.support import pool_access, terminal
-from hostler.cli.support.api_client import HOW_TO_TRUST, Api, running_config
+from hostler.cli.support.api_client import Api, running_config, trust_hint
 from hostler.cli.support.options import (
     config_option,
     is_config_named,
@@ -105,8 +105,7 @@ def command(
     except ConfigError:
         raise
     except HostlerError as error:
-        untrusted = url and "CERTIFICATE_VERIFY_FAILED" in str(error)
-        click.echo(f"hostler: {error}{HOW_TO_TRUST if untrusted else ''}", err=True)
+        click.echo(f"hostler: {error}{trust_hint(error, bool(url))}", err=True)
         raise SystemExit(2 if isinstance(error, PoolNotFound) else FAILED) from None
 
 

@@ -13,7 +13,7 @@ import click
 
 from hostler.cli.commands.exec import FAILED
 from hostler.cli.support import terminal
-from hostler.cli.support.api_client import HOW_TO_TRUST, Api, api_options
+from hostler.cli.support.api_client import Api, api_options, trust_hint
 from hostler.cli.support.operations import complete
 from hostler.errors import HostlerError
 from hostler.leasing import remote_shell, streams
@@ -53,8 +53,7 @@ def command(machine: str, api: Api, wants_terminal: bool, words: tuple[str, ...]
     try:
         raise SystemExit(terminal.until_signalled(work()))
     except HostlerError as error:
-        untrusted = not api.config and "CERTIFICATE_VERIFY_FAILED" in str(error)
-        click.echo(f"hostler: {printable(str(error))}{HOW_TO_TRUST if untrusted else ''}", err=True)
+        click.echo(f"hostler: {printable(str(error))}{trust_hint(error, not api.config)}", err=True)
         raise SystemExit(FAILED) from None
 
 

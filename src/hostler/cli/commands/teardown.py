@@ -34,18 +34,15 @@ def command(yes: bool, dry_run: bool, force: bool, config_path: Path, as_json: b
     config = load(config_path)
     planned = run_to_completion(removal.plan(config))
     rows = removal.shown(planned)
-    asks = not (yes or dry_run)
     if not as_json or not yes or dry_run:
         _print(config, rows, as_json)
     if not dry_run:
         if Api(config).is_listening():
             raise Refused("hostler is running, and would make it all again; stop it first")
-        if asks and any(row.fate == "remove" for row in rows):
-            click.confirm("Remove these?", abort=True, err=True)
-        elif asks:
-            raise SystemExit(int(any(row.fate == "failed" for row in rows)))
-        rows = run_to_completion(removal.remove(config, planned, force, say))
-        _print_outcome(config, rows, as_json)
+        has_work = any(row.fate == "remove" for row in rows)
+        if yes or (has_work and click.confirm("Remove these?", abort=True, err=True)):
+            rows = run_to_completion(removal.remove(config, planned, force, say))
+            _print_outcome(config, rows, as_json)
     raise SystemExit(1 if any(row.fate == "failed" for row in rows) else 0)
 
 

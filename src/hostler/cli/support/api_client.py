@@ -156,6 +156,11 @@ class Api:
             connection.close()
 
 
+def trust_hint(error: HostlerError, by_url: bool) -> str:
+    """Return the remedy, if aiohttp has refused the certificate of a hostler named by its URL."""
+    return HOW_TO_TRUST if by_url and "CERTIFICATE_VERIFY_FAILED" in str(error) else ""
+
+
 def _checked(url: str) -> str:
     try:
         url = parse_url(url)
