@@ -132,7 +132,8 @@ def _hosts(options: ContainerOptions, network: str, podman: bool) -> list[str]:
 def boot_archive(boot_script: str) -> bytes:
     """Return a tar file with the boot script, to unpack at the container's root.
 
-    Its modes are open because the image's user may be anyone.
+    Its modes are open because the image's user may be anyone. It has no padding after its end
+    marker: Podman stops reading there, and may then fail the upload with a broken pipe.
     """
     buffer, script = io.BytesIO(), boot_script.encode()
     directory, file = tarfile.TarInfo("hostler"), tarfile.TarInfo("hostler/boot.sh")
@@ -141,7 +142,8 @@ def boot_archive(boot_script: str) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         archive.addfile(directory)
         archive.addfile(file, io.BytesIO(script))
-    return buffer.getvalue()
+        end = buffer.tell() + 2 * tarfile.BLOCKSIZE
+    return buffer.getvalue()[:end]
 
 
 def sighting(machine_id: str, inspected: Mapping[str, Any], podman: bool) -> Sighting:
