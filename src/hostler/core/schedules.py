@@ -103,6 +103,12 @@ class CronTimetable:
     def __hash__(self) -> int:
         return hash(self.schedules)
 
+    @property
+    def is_weekly(self) -> bool:
+        """Whether every week is the same, on the schedules' own clocks."""
+        periods = (period for schedule in self.schedules for period in schedule.periods)
+        return all(period.text.split()[2:4] == ["*", "*"] for period in periods)
+
     def rule_at(self, wall: float) -> tuple[WarmRule | None, float]:
         """Return the rule in force, if any, and when it next changes, within a day."""
         since, until, rule = self._known

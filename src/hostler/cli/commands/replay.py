@@ -62,6 +62,7 @@ def command(
         raise ConfigError(f"--pool: no pool {quoted(options['pool'])} without a config; give -c")
     inputs = read_inputs(options, load_without_secrets(Path(path)) if path else None)
     inputs.fleet.check(inputs.timing)
+    inputs = replace(inputs, timing=replace(inputs.timing, every_week=bool(machines)))
     with writing(machines, inputs.trace) if machines else nullcontext() as file:
         ledger = _replay(inputs, _fleet(inputs, min_idle, wait_cost))
         if file is not None:

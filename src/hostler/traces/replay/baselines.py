@@ -99,7 +99,10 @@ class Estimator:
         levels = self.levels()
         # For each hour of the week: its seconds, and then the wait that each level saves in it.
         table = [[0.0] * (len(levels) + 1) for _ in range(WEEK_HOURS)]
-        until = self._until
+        weeks, rest = divmod(self._until - self.since, WEEK_HOURS * HOUR)
+        for row in table:
+            row[0] = weeks * HOUR
+        until = self.since + rest
         for start in range(int(self.since // HOUR) * HOUR, ceil(until), HOUR):
             table[_hour_of_week(start)][0] += min(start + HOUR, until) - max(start, self.since)
         hours = [_hour_of_week(job.queued_at) for job in self.jobs[self._first :]]

@@ -1,12 +1,13 @@
 """Records what happened to each job and machine in a replay, and computes the figures."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import TextIO
 
 from hostler.core.reports import Power
+from hostler.traces.replay.quiet_weeks import Skip
 from hostler.traces.trace_file import TraceJob
 
 Span = tuple[float, float]
@@ -97,6 +98,7 @@ class Figures:
 class Ledger:
     jobs: list[JobEntry]
     machines: list[MachineEntry]
+    skips: list[Skip] = field(default_factory=list)
 
     @property
     def began(self) -> float:
@@ -121,7 +123,14 @@ class Ledger:
             run = entry.job.run or entry
             longest[run] = max(wait, longest.get(run, 0.0))
         waits, by_run = sorted(waits), sorted(longest.values())
-        machines = [m for m in self.machines if pool in (None, m.pool) and m.deleted >= since]
+        machines = [machine for machine in self.machines if pool in (None, machine.pool)]
+
+        def total(of: Callable[[MachineEntry, float], float]) -> float:
+            def after(at: float) -> float:
+                return sum(of(machine, at) for machine in machines if machine.deleted >= at)
+
+            return after(since) + sum(skip.correction(after, since) for skip in self.skips)
+
         return Figures(
             jobs=len(waits),
             mean_wait_s=_mean(waits),
@@ -132,11 +141,11 @@ class Ledger:
             runs=len(by_run),
             mean_run_wait_s=_mean(by_run),
             p95_run_wait_s=percentile(by_run, 0.95),
-            machines=len(machines),
-            unused_machines=sum(machine.first_job is None for machine in machines),
-            machine_hours=round(sum(m.billed(since) for m in machines) / 3600, 4),
-            idle_machine_hours=round(sum(m.wasted(since) for m in machines) / 3600, 4),
-            cost=round(sum(m.billed(since) * m.price for m in machines) / 3600, 4),
+            machines=round(total(lambda *_: 1)),
+            unused_machines=round(total(lambda machine, _: machine.first_job is None)),
+            machine_hours=round(total(MachineEntry.billed) / 3600, 4),
+            idle_machine_hours=round(total(MachineEntry.wasted) / 3600, 4),
+            cost=round(total(lambda machine, at: machine.billed(at) * machine.price) / 3600, 4),
             killed_jobs=sum(entry.killed for entry in jobs),
         )
 

@@ -29,6 +29,7 @@ class Timing:
     start: float = 0.0  # for a runner, on a machine that is ready
     resume: float = 20.0
     delete: float = 10.0
+    every_week: bool = False  # play even those that `quiet_weeks` would skip
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from hostler.core import events as e
 from hostler.core.engine import Step
 from hostler.core.reports import Demand, JobState, Power, RunnerRef
 from hostler.core.spec import Labels
+from hostler.traces.replay import quiet_weeks
 from hostler.traces.replay.ledger import JobEntry, Ledger, MachineEntry
 from hostler.traces.replay.specs import FORGE, Fleet, Timing
 from hostler.traces.trace_file import TraceJob
@@ -18,6 +19,7 @@ from hostler.virtual.records import Job, Machine, Runner
 from hostler.virtual.world import Events, FaultlessWorld
 
 GIVE_UP_AFTER = 2 * 86400.0  # with jobs queued and none running: longer than a budget's pause
+RUNNERS_SETTLE = 3600.0  # after the last call about one. No poll then shows anything new
 
 Watch = Callable[[Step], object]
 
@@ -61,6 +63,8 @@ class _Replay(FaultlessWorld):
         }
         # By kind of read: its answer, when the core asked, and how often the core asks.
         self._held: dict[type, tuple[Callable[[], Events], float, float]] = {}
+        self._called_at = -inf  # when the core last asked anything else of the forge
+        self._may_skip = not timing.every_week and quiet_weeks.repeats_weekly(fleet.spec)
         self.at(self.clock.now, self._queue, 0)
 
     def run(self) -> Ledger:
@@ -68,10 +72,21 @@ class _Replay(FaultlessWorld):
             active = self._to_come or self._running
             self.skip_ahead(inf if active else self._progress_at + GIVE_UP_AFTER)
             self.tell(*self.run_timers(), *self.assign())
+            if self._may_skip and self._to_come and not self._live:
+                self._skip_quiet_weeks()
         for machine in self.machines.values():
             if machine.power is not Power.DELETING:
                 self.set_power(machine, Power.DELETING)
         return self._ledger
+
+    def _skip_quiet_weeks(self) -> None:
+        next_job_at = self._ledger.jobs[-self._to_come].job.queued_at
+        if not self.wake_at < self.clock.next_at == next_job_at:
+            return  # the core sleeps until that job, or a machine is on its way in or out
+        calm = (self.clock.now + self.wake_at) / 2
+        if skip := quiet_weeks.skippable(self._progress_at, calm, next_job_at):
+            self._ledger.skips.append(skip)
+            self.clock.now = skip.ended
 
     def _is_over(self) -> bool:
         if self._to_come or self._running:
@@ -155,10 +170,6 @@ class _Replay(FaultlessWorld):
     def _listeners(self, runner: Runner) -> dict[Runner, None]:
         return self._listening.setdefault((runner.pool, runner.labels), {})
 
-    def register(self, action: a.RegisterRunner) -> Events:
-        self._release_held_reads()
-        return super().register(action)
-
     def start(self, machine: Machine, ref: RunnerRef) -> Events:
         return super().start(machine, ref) if ref.name in self.runners else []
 
@@ -190,7 +201,13 @@ class _Replay(FaultlessWorld):
         del self.runners[name]  # or every list would grow with the trace
         return [*events, e.RunnerDeregistered(name, runner.job is None)]
 
-    # Polls. While the forge is empty they are held unanswered, so a quiet year costs one read.
+    # Polls. While nothing changes they are held unanswered, so a quiet year costs one read.
+
+    def forge(self, action: a.ForgeCall) -> Events:
+        if not isinstance(action, a.ReadDemand | a.ListRunners):
+            self._called_at = self.clock.now
+            self._release_held_reads()
+        return super().forge(action)
 
     def read_demand(self, action: a.ReadDemand) -> Events:
         return self._answer_or_hold(action, self._demand, self._timing.poll)
@@ -207,7 +224,8 @@ class _Replay(FaultlessWorld):
     def _answer_or_hold(
         self, read: a.ForgeCall, answer: Callable[[], Events], interval: float
     ) -> Events:
-        if interval and self._to_come and not (self._live or self._changed or self.runners):
+        unsettled = self.runners and self.clock.now < self._called_at + RUNNERS_SETTLE
+        if interval and self._to_come and not (self._live or self._changed or unsettled):
             self._held[type(read)] = answer, self.clock.now, interval
             return []
         return answer()

@@ -27,6 +27,7 @@ NOTICEABLE = 0.2  # as a change of the rate
 MIN_STEP = 10.0
 MIN_RATE = 1 / (365 * DAY)
 QUIET = 6 * HOUR  # with no event, after which it asks whether any spare can pay before the next
+ASLEEP_AFTER = 8 * DAY  # with no event. Every time of the week has then been quiet
 SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
 
@@ -87,15 +88,15 @@ class Background:
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
             faded = now + max(step, (now - self._last_event_at) / 2) - 1e-3
             known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
-        return (known[0], inf) if self._is_dormant(now, prices) else known
+        return ([[] for _ in HORIZONS], inf) if self._is_dormant(now, prices) else known
 
     def _is_dormant(self, now: float, prices: Prices) -> bool:
-        """Whether even the busiest time of the week is far from being worth a spare.
+        """Whether no spare is worth keeping until a job comes or ends.
 
-        That holds until a job comes or ends, since quiet only lowers the rates.
+        So it is after a quiet week, or if even the week's busiest time is far from worth one.
         """
-        if now < self.elevated_at + QUIET:
-            return False
+        if not self.elevated_at + QUIET <= now < self.elevated_at + ASLEEP_AFTER:
+            return now >= self.elevated_at + ASLEEP_AFTER
         asked_at, dormant = self._dormant.get(prices.lead, (-inf, False))
         if asked_at < self.elevated_at or (not dormant and now >= asked_at + DAY):
             peaks = self.rhythm.peaks()
