@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from hostler.core.schedules import CronTimetable
 from hostler.core.spec import Spec
-from hostler.core.warm.forecast.background import ASLEEP_AFTER
-from hostler.core.warm.forecast.rhythm import DAY, WEEK
 
+DAY, WEEK = 86400.0, 604800.0
+ASLEEP_AFTER = 8 * DAY  # by when a forecast has given up its spares
 SETTLING = 2 * DAY  # played after the skip, so that no budget is still paying for it
 
 
