@@ -12,6 +12,7 @@ from benchmarks import Result, percentile
 from hostler.errors import ConfigError
 from hostler.traces.replay.baselines import frontier
 from hostler.traces.replay.ledger import JobEntry, Ledger
+from hostler.traces.replay.needs import Needs
 from hostler.traces.replay.settings import Setting
 from hostler.traces.replay.specs import DEFAULT_POOL, Timing, one_pool
 from hostler.traces.replay.tuning import MAX_PRICE, Study, idle_hours_at
@@ -81,7 +82,7 @@ def fixed_curves(estimator):
     scored = [job for job in estimator.jobs if job.queued_at >= estimator.since]
     for level in range(estimator.levels()[-1] + 1):
         waits = zip(scored, estimator.waits(level), strict=True)
-        entries = [JobEntry(job, DEFAULT_POOL, job.queued_at + wait) for job, wait in waits]
+        entries = [JobEntry(job, Needs(0), DEFAULT_POOL, 0.0, wait) for job, wait in waits]
         figures, hours = Ledger(entries, []).figures(), estimator.fixed(level).idle_hours
         for key, curve in curves.items():
             curve.append((hours, getattr(figures, key)))

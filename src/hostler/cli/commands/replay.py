@@ -113,6 +113,8 @@ def _lines(whole: Figures, pools: dict[str, Figures], ledger: Ledger) -> list[st
         f"p95 {whole.p95_wait_s:.0f} s, longest {whole.max_wait_s:.0f} s",
         f"Wait per run  mean {whole.mean_run_wait_s:.1f} s, p95 {whole.p95_run_wait_s:.0f} s "
         "(its longest)",
+        f"Time per run  mean {whole.mean_run_time_s:,.1f} s, p95 {whole.p95_run_time_s:,.0f} s "
+        f"(start to end); waiting adds {whole.mean_run_delay_s:,.1f} s",
         f"Machines      {whole.machines:,}, of which {whole.unused_machines:,} ran nothing",
         f"Hours         {whole.machine_hours:,.1f}, of which {whole.idle_machine_hours:,.1f} idle",
     ]

@@ -81,11 +81,13 @@ def command(output: Path, points: int, workers: int, as_json: bool, **options: A
 
 
 def _lines(data: dict[str, Any]) -> Iterator[str]:
-    yield from (*data["assumptions"], "", f"{'Mean wait':>12}  {'Idle hours':>10}  Setting")
+    yield from (*data["assumptions"], "")
+    yield f"{'Mean wait':>12}  {'Run time':>12}  {'Idle hours':>10}  Setting"
     for point in data["points"]:
         mark = "  <- recommended" * (point == data["recommended"])
         wait, idle = point["mean_wait_s"], point["idle_machine_hours"]
-        yield f"{wait:10,.1f} s  {idle:10,.2f}  {point['setting']}{mark}"
+        run_time = point["mean_run_time_s"]
+        yield f"{wait:10,.1f} s  {run_time:10,.1f} s  {idle:10,.2f}  {point['setting']}{mark}"
     yield from ("", *data["reasons"], f"Recommended: {data['recommendation']}", "")
     yield from data["recommended"]["config"].split("\n")
 

@@ -2,6 +2,7 @@
 
 `hostler replay`: `world.py` plays a trace in the faultless world of `hostler.virtual`, against the
 pools and timings of `specs.py`. `ledger.py` records the result, and computes its figures.
+`needs.py` infers the stages of each run, and `quiet_weeks.py` skips long gaps between jobs.
 
 `hostler tune`: `tuning.py` replays one pool under many settings (`settings.py`). `baselines.py`
 picks the best settings of the usual policies to compare with, and `report.py` draws the chart.

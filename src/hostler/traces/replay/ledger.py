@@ -3,10 +3,11 @@
 import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 from typing import TextIO
 
 from hostler.core.reports import Power
+from hostler.traces.replay.needs import Needs, run_times
 from hostler.traces.replay.quiet_weeks import Skip
 from hostler.traces.trace_file import TraceJob
 
@@ -16,8 +17,11 @@ Span = tuple[float, float]
 @dataclass(slots=True, eq=False)
 class JobEntry:
     job: TraceJob
+    needs: Needs
     pool: str = ""  # empty: it ran elsewhere, or never
+    queued: float = 0.0  # in the replay, which may differ from the trace
     started: float | None = None
+    ended: float = inf
     killed: bool = False
 
 
@@ -86,6 +90,9 @@ class Figures:
     runs: int
     mean_run_wait_s: float  # of each run's longest
     p95_run_wait_s: float
+    mean_run_time_s: float  # from its first job's queueing to its last job's end
+    p95_run_time_s: float
+    mean_run_delay_s: float  # how much of that time it would save if no job waited
     machines: int
     unused_machines: int
     machine_hours: float
@@ -117,12 +124,13 @@ class Ledger:
         since = self.began + learning
         jobs = [e for e in self.jobs if e.pool and pool in (None, e.pool)]
         jobs = [entry for entry in jobs if entry.job.queued_at >= since]
-        waits = [(entry.started or 0.0) - entry.job.queued_at for entry in jobs]
+        waits = [(entry.started or 0.0) - entry.queued for entry in jobs]
         longest: dict[object, float] = {}
         for entry, wait in zip(jobs, waits, strict=True):
             run = entry.job.run or entry
             longest[run] = max(wait, longest.get(run, 0.0))
         waits, by_run = sorted(waits), sorted(longest.values())
+        times, delays = self._run_times({entry.needs.run for entry in jobs})
         machines = [machine for machine in self.machines if pool in (None, machine.pool)]
 
         def total(of: Callable[[MachineEntry, float], float]) -> float:
@@ -141,6 +149,9 @@ class Ledger:
             runs=len(by_run),
             mean_run_wait_s=_mean(by_run),
             p95_run_wait_s=percentile(by_run, 0.95),
+            mean_run_time_s=_mean(times),
+            p95_run_time_s=percentile(times, 0.95),
+            mean_run_delay_s=_mean(delays),
             machines=round(total(lambda *_: 1)),
             unused_machines=round(total(lambda machine, _: machine.first_job is None)),
             machine_hours=round(total(MachineEntry.billed) / 3600, 4),
@@ -148,6 +159,14 @@ class Ledger:
             cost=round(total(lambda machine, at: machine.billed(at) * machine.price) / 3600, 4),
             killed_jobs=sum(entry.killed for entry in jobs),
         )
+
+    def _run_times(self, runs: set[int]) -> tuple[list[float], list[float]]:
+        """Return the sorted times of those runs that ended, and what waiting added to each."""
+        jobs, needs = [e.job for e in self.jobs], [e.needs for e in self.jobs]
+        times = run_times(jobs, needs, [e.ended - e.queued for e in self.jobs])
+        best = run_times(jobs, needs, [e.ended - (e.started or 0.0) for e in self.jobs])
+        ended = [run for run in sorted(runs) if times[run] < inf]
+        return sorted(times[run] for run in ended), [times[run] - best[run] for run in ended]
 
     def write_machines(self, file: TextIO) -> None:
         def seconds(at: float | None) -> str:

@@ -102,6 +102,8 @@ function choose(point) {
     "Mean wait": seconds(point.mean_wait_s),
     "p95 wait": seconds(point.p95_wait_s),
     "Run's longest wait": seconds(point.mean_run_wait_s),
+    "Run time": seconds(point.mean_run_time_s),
+    "Of that, waiting": seconds(point.mean_run_delay_s),
     "Idle hours": number(point.idle_machine_hours),
     "All hours": `${number(point.machine_hours)} (${bill(point)})`,
     "Unused machines": number(point.unused_machines),
@@ -135,7 +137,8 @@ function summarize() {
   }
   for (const point of data.points) {
     const row = add(byId("rows"), "tr", "", { class: point.policy });
-    const waits = [point.mean_wait_s, point.p95_wait_s, point.mean_run_wait_s].map(seconds);
+    const keys = ["mean_wait_s", "p95_wait_s", "mean_run_wait_s", "mean_run_time_s"];
+    const waits = keys.map((key) => seconds(point[key]));
     const cells = [name(point), point.setting, ...waits, number(point.idle_machine_hours)];
     for (const cell of [...cells, bill(point)]) add(row, "td", cell);
     offer(row, point);

@@ -22,13 +22,15 @@ ANY_SIZE = Catalog(limits=(_LARGEST._replace(arch="x64"), _LARGEST._replace(arch
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """How long things take in a replay, in seconds."""
+    """How long things take in a replay, in seconds, and how its trace is played."""
 
     boot: float = 60.0
     poll: float = 0.0  # 0: every change is seen at once
     start: float = 0.0  # for a runner, on a machine that is ready
     resume: float = 20.0
     delete: float = 10.0
+    closed_loop: bool = False  # queue a job when its parents end, and not at the trace's time
+    blocked_jobs: bool = False  # the forge shows a run's later jobs from the run's start
     every_week: bool = False  # play even those that `quiet_weeks` would skip
 
 

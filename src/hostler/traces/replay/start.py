@@ -98,4 +98,6 @@ def _delays(study: Study) -> str:
     return (
         f"Jobs are taken to be seen {seen}, and runners to start in {start:g} s. "
         "--poll and --start-time change that."
+        + " Later stages are queued when their parents end."
+        * study.timing.closed_loop
     )

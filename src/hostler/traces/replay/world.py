@@ -11,7 +11,7 @@ from hostler.core import events as e
 from hostler.core.engine import Step
 from hostler.core.reports import Demand, JobState, Power, RunnerRef
 from hostler.core.spec import Labels
-from hostler.traces.replay import quiet_weeks
+from hostler.traces.replay import needs, quiet_weeks
 from hostler.traces.replay.ledger import JobEntry, Ledger, MachineEntry
 from hostler.traces.replay.specs import FORGE, Fleet, Timing
 from hostler.traces.trace_file import TraceJob
@@ -50,9 +50,23 @@ class _Replay(FaultlessWorld):
         self.boot, self.start_time = timing.boot, timing.start
         self.resume_time, self.delete_time = timing.resume, timing.delete
         self._fleet, self._timing, self._watch = fleet, timing, watch
-        self._ledger = Ledger([JobEntry(job) for job in jobs], [])
+        self._ledger = Ledger(list(map(JobEntry, jobs, needs.infer(jobs))), [])
         self._entries: dict[str, MachineEntry] = {}  # by machine id
-        self._to_come, self._running = len(jobs), 0
+        self._on_time = deque[int]()  # the jobs that are yet to be queued at the trace's times
+        self._parents_left: dict[int, int] = {}  # of the others
+        self._children: dict[int, list[int]] = {}
+        self._blocked: dict[int, list[int]] = {}  # by the first job of their run
+        for index, entry in enumerate(self._ledger.jobs):
+            run, parents, _ = entry.needs
+            if parents and timing.blocked_jobs:
+                self._blocked.setdefault(run, []).append(index)
+            if parents and timing.closed_loop:
+                self._parents_left[index] = len(parents)
+                for parent in parents:
+                    self._children.setdefault(parent, []).append(index)
+            else:
+                self._on_time.append(index)
+        self._to_come, self._running = len(self._on_time), 0
         self._progress_at = self.clock.now  # when a job was last queued or ended
         self._live: dict[Job, None] = {}
         self._changed: dict[Job, None] = {}  # since the core was last told
@@ -65,14 +79,14 @@ class _Replay(FaultlessWorld):
         self._held: dict[type, tuple[Callable[[], Events], float, float]] = {}
         self._called_at = -inf  # when the core last asked anything else of the forge
         self._may_skip = not timing.every_week and quiet_weeks.repeats_weekly(fleet.spec)
-        self.at(self.clock.now, self._queue, 0)
+        self.at(self.clock.now, self._queue_next)
 
     def run(self) -> Ledger:
         while not self._is_over():
             active = self._to_come or self._running
             self.skip_ahead(inf if active else self._progress_at + GIVE_UP_AFTER)
             self.tell(*self.run_timers(), *self.assign())
-            if self._may_skip and self._to_come and not self._live:
+            if self._may_skip and self._on_time and not self._live:
                 self._skip_quiet_weeks()
         for machine in self.machines.values():
             if machine.power is not Power.DELETING:
@@ -80,7 +94,7 @@ class _Replay(FaultlessWorld):
         return self._ledger
 
     def _skip_quiet_weeks(self) -> None:
-        next_job_at = self._ledger.jobs[-self._to_come].job.queued_at
+        next_job_at = self._ledger.jobs[self._on_time[0]].job.queued_at
         if not self.wake_at < self.clock.next_at == next_job_at:
             return  # the core sleeps until that job, or a machine is on its way in or out
         calm = (self.clock.now + self.wake_at) / 2
@@ -103,21 +117,36 @@ class _Replay(FaultlessWorld):
 
     # Jobs.
 
+    def _job(self, index: int, state: JobState) -> Job:
+        past = self._ledger.jobs[index].job
+        return Job(
+            str(index), self._fleet.labels(past),
+            state=state, run=past.run, workflow=past.workflow, name=past.name,
+        )  # fmt: skip
+
+    def _queue_next(self) -> Events:
+        self._queue(self._on_time.popleft())
+        if self._on_time:
+            self.at(self._ledger.jobs[self._on_time[0]].job.queued_at, self._queue_next)
+        return []
+
     def _queue(self, index: int) -> Events:
         self._release_held_reads()
-        entries = self._ledger.jobs
-        past = entries[index].job
-        labels = self._fleet.labels(past)
-        job = Job(str(index), labels, run=past.run, workflow=past.workflow, name=past.name)
+        job = self._job(index, JobState.QUEUED)
+        labels, self._ledger.jobs[index].queued = job.labels, self.clock.now
         self._live[job] = self._changed[job] = None
+        for later in self._blocked.pop(index, ()):
+            self._changed[self._job(later, JobState.BLOCKED)] = None
         self._to_come, self._progress_at = self._to_come - 1, self.clock.now
         if (forge := self.core.queries.forge(FORGE)) and forge.pools_with(labels):
             self._queues.setdefault(labels, deque()).append(job)
         else:
             self._begin(job)  # on someone else's runner, at once
-        if self._to_come:
-            self.at(entries[index + 1].job.queued_at, self._queue, index + 1)
         return []
+
+    def _turn(self, queue: deque[Job]) -> tuple[float, int]:
+        index = int(queue[0].id)
+        return self._ledger.jobs[index].queued, index
 
     def assign(self) -> Events:
         """Start the jobs that can start, oldest first, and send a webhook for what has changed."""
@@ -127,7 +156,7 @@ class _Replay(FaultlessWorld):
                 fitting = [q for labels, q in self._queues.items() if labels <= offer]
                 if not fitting:
                     break
-                job = min(fitting, key=lambda queue: int(queue[0].id)).popleft()
+                job = min(fitting, key=self._turn).popleft()
                 if not self._queues[job.labels]:
                     del self._queues[job.labels]
                 events += self.give(job, next(iter(runners)))
@@ -157,6 +186,12 @@ class _Replay(FaultlessWorld):
         job.state, self._changed[job] = JobState.DONE, None
         self._running, self._progress_at = self._running - 1, self.clock.now
         del self._live[job]
+        self._ledger.jobs[int(job.id)].ended = self.clock.now
+        for child in self._children.pop(int(job.id), ()):
+            self._parents_left[child] -= 1
+            if not self._parents_left[child]:
+                self._to_come += 1
+                self.after(self._ledger.jobs[child].needs.gap, self._queue, child)
         if (runner := self.runners.get(job.runner)) is None:
             return []
         self._entries[runner.machine].job_ended(self.clock.now)
