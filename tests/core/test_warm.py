@@ -6,8 +6,9 @@ import pytest
 
 from hostler.core import events as e
 from hostler.core.actions import ReadDemand
-from hostler.core.reports import JobReport, JobState
+from hostler.core.reports import Demand, JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
+from hostler.core.warm import announced
 from hostler.core.warm.forecast import odds, runs
 from tests.core.world import START, World, pool
 
@@ -176,3 +177,95 @@ def test_a_schedule_raises_the_warm_target_while_jobs_go_on_starting():
     world.wait(world.boot)
     assert all(job.state is JobState.RUNNING for job in jobs)
     assert len(world.state.pools["small"].idle) == 6
+
+
+def poll(world, run, queued="", blocked=""):
+    """Answer a poll with a hosted job that is queued, and Linux jobs that wait for it."""
+
+    def reports(names, state, label):
+        more = {"run": str(run), "workflow": "CI"}
+        return tuple(
+            JobReport(f"{run}{n}", state, frozenset([label]), name=n, **more) for n in names
+        )
+
+    later = reports(blocked, JobState.BLOCKED, "linux")
+    demand = Demand(reports(queued, JobState.QUEUED, "hosted"), blocked=later)
+    world.tell(e.DemandRead("main", world.clock.now, demand))
+
+
+def test_the_announced_jobs_of_a_run_are_known_with_no_forecast_and_are_not_demand():
+    world = world_of(pool())
+    poll(world, 1, "b", "xy")
+    run = announced.run_of(world.state, world.state.jobs["main/1b"])
+    assert [(job.name, pools[0].spec.name) for job, pools in run.pools(world.state)] == [
+        ("x", "small"),
+        ("y", "small"),
+    ]
+    assert (list(world.state.jobs), world.created) == (["main/1b"], [])
+    tell(world, 1, "b", JobState.DONE, "hosted")
+    tell(world, 1, "x", JobState.QUEUED)
+    assert (list(run.blocked), list(run.active)) == (["main/1y"], ["main/1x"])
+    tell(world, 1, "x", JobState.DONE)
+    world.wait(announced.KEPT_FOR + 1)
+    tell(world, 2, "b", JobState.DONE)
+    assert not world.state.announced.runs
+
+
+@pytest.mark.parametrize("by_webhook", [False, True])
+def test_a_first_run_gets_spares_for_its_blocked_jobs_until_they_are_queued(by_webhook):
+    world = world_of(pool(wait_cost=10))
+    if by_webhook:
+        tell(world, 1, "xyz", JobState.BLOCKED)
+        assert target(world) == 0  # nothing of its run is under way, as before an approval
+    poll(world, 1, "b", "" if by_webhook else "xyz")
+    assert target(world) == 3
+    assert world.state.pools["small"].level.reason == "run 1 has 3 jobs blocked on earlier ones"
+    tell(world, 1, "b", JobState.RUNNING, "hosted")
+    world.wait(100)
+    tell(world, 1, "b", JobState.DONE, "hosted")
+    for name in "xyz":
+        world.wait(1)
+        tell(world, 1, name, JobState.QUEUED)
+    assert (len(world.created), world.deleted) == (3, [])
+
+
+@pytest.mark.parametrize(("conclusion", "seconds"), [("failure", 0), ("success", 35), (None, 3600)])
+def test_spares_for_blocked_jobs_go_after_a_failure_a_gate_or_a_long_stage(conclusion, seconds):
+    world = world_of(pool(wait_cost=10))
+    poll(world, 1, "b", "xyz")
+    if conclusion:
+        tell(world, 1, "b", JobState.DONE, "hosted", conclusion=conclusion)
+    world.wait(seconds)
+    assert world.state.pools["small"].level.keep == 0
+
+
+def test_a_blocked_job_that_is_always_skipped_is_soon_not_booted_for_even_after_a_restart():
+    world, targets = world_of(pool(wait_cost=10)), []
+    world.unanswered = (ReadDemand,)
+    for run in range(4):
+        poll(world, run, "b", "x" if run < 3 else "xy")
+        targets.append(target(world))
+        world.wait(10)
+        tell(world, run, "b", JobState.DONE, "hosted")
+        world.wait(1000 * (run + 1))
+        world.restart()
+    assert targets == [1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("said_at_first", [True, False])
+def test_a_scheduled_run_is_expected_a_day_after_its_first_even_across_a_restart(said_at_first):
+    world = world_of()
+    tell(world, 1, "xy", JobState.QUEUED, scheduled=said_at_first)
+    tell(world, 1, "xy", JobState.DONE, scheduled=True)
+    tell(world, 2, "z", JobState.QUEUED, workflow="pushed")
+    tell(world, 2, "z", JobState.DONE, workflow="pushed")
+    world.wait(40_000)
+    world.restart()
+    world.wait(46_000)
+    assert target(world) == 0
+    world.wait(395)
+    assert target(world) == 2
+    reason = world.state.pools["small"].level.reason
+    assert reason == "the schedule that began run 1 usually queues 2 jobs about now"
+    world.wait(120)
+    assert world.state.pools["small"].level.keep == 0

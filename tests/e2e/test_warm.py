@@ -1,4 +1,4 @@
-"""On the real Gitea, hostler learns to boot a workflow's second stage during its first."""
+"""On the real Gitea, hostler boots a workflow's second stage during its first."""
 
 import asyncio
 import json
@@ -44,7 +44,30 @@ async def test_after_two_runs_a_second_stage_gets_machines_that_were_booted_for_
     assert booted_ahead(hostler.logged(), ran) == [False] * LESSONS * TESTS + [True] * TESTS
 
 
-def booted_ahead(log, ran):
+async def test_a_first_ever_run_gets_a_machine_for_the_job_that_gitea_lists_as_blocked(
+    project, tmp_path
+):
+    gate, builder = tmp_path / "gate", f"{project.label}-build"
+    wait = f"until [ -e {gate} ]; do sleep 0.1; done"
+    jobs = {
+        "build": {"runs-on": [builder], "steps": [{"run": wait}]},
+        "test": {"needs": "build", "runs-on": [project.label], "steps": [{"run": "true"}]},
+    }
+    # At this price the spare outlasts any build, however fast this host's boots turn out to be.
+    hostler = project.hostler(pool={"warm": {"wait_cost": 10_000}})
+    hostler.config["pools"]["build"] = project.pool(labels=[builder])
+    async with hostler:
+        await hostler.start()
+        workflow = json.dumps({"name": "CI", "on": "push", "jobs": jobs})
+        await asyncio.to_thread(project.gitea.push, project.repo, workflow)
+        await hostler.until(lambda: len(hostler.logged("machine.ready")) >= 2)
+        gate.touch()
+        assert await project.conclusions(hostler, 1) == ["success"]
+        ran = await project.jobs("completed")
+    assert booted_ahead(hostler.logged(), ran, "has 1 job blocked on earlier ones") == [True]
+
+
+def booted_ahead(log, ran, reason=f"usually queues {TESTS} jobs about now"):
     """For each job, whether its machine was made for its run before it was queued."""
 
     def first(kind, **about):
@@ -55,7 +78,6 @@ def booted_ahead(log, ran):
         machine = first("runner.working", runner=job["runner_name"])[1]["machine"]
         queued, _ = first("job.queued", job=f"main/{job['id']}")
         created, creation = first("machine.creating", machine=machine)
-        reason = f"run {job['run_id']} usually queues {TESTS} jobs about now"
-        return reason in creation["message"] and created < queued
+        return f"run {job['run_id']} {reason}" in creation["message"] and created < queued
 
     return [for_it(job) for job in sorted(ran, key=lambda job: job["id"])]

@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from hostler.forges import blocked_jobs
 from hostler.testing.fakes.forgejo import FakeForgejo
 from hostler.testing.fakes.gitea import FakeGitea
 from hostler.testing.forge_conformance import Scene
@@ -12,6 +13,12 @@ from tests.forges.act import FakeGiteaHarness, ForgejoHarness
 
 # Forgejo's spec is not ours to ship.
 collect_ignore = [] if os.environ.get("FORGEJO_SPEC") else ["test_forgejo_spec.py"]
+
+
+@pytest.fixture(autouse=True)
+def polls_wait_for_blocked_jobs(monkeypatch):
+    """So that what a poll returns, and the requests that it has made, never depend on timing."""
+    monkeypatch.setattr(blocked_jobs, "PATIENCE", None)
 
 
 @pytest.fixture

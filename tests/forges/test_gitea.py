@@ -20,7 +20,20 @@ async def test_a_long_queue_is_read_whole_with_or_without_forced_paging(fake, ve
     demand = await scene.forge.demand()
     assert ids(demand.jobs) == ids(jobs) and len(demand.jobs) == 120
     assert demand.queued_complete and demand.running_complete
-    assert server.calls["jobs"] == requests
+    assert server.calls["jobs"] == requests + 1  # for the new run's blocked jobs
+
+
+async def test_blocked_jobs_are_listed_once_for_each_run_and_never_while_idle(fake):
+    server, scene = await fake("gitea", "1.26.0")
+    server.queue(count=120, blocked=True)  # as behind an approval
+    assert (await scene.forge.demand()).blocked == () and server.calls["jobs"] == 1
+    stages = {"build": {"runs-on": "a"}, "test": {"runs-on": "b", "needs": ["build"]}}
+    build, test = server.run_workflow(stages, event="schedule")
+    demand = await scene.forge.demand()
+    assert [(job.id, job.scheduled) for job in demand.jobs] == [(str(build.id), True)]
+    assert [(job.id, job.labels) for job in demand.blocked] == [(str(test.id), {"b"})]
+    before = server.calls["jobs"]
+    assert (await scene.forge.demand()).blocked == () and server.calls["jobs"] == before + 1
 
 
 async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(fake):

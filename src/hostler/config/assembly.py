@@ -333,4 +333,6 @@ def _warm_spec(warm: WarmConfig) -> WarmSpec:
         for number, entry in enumerate(warm.schedule, start=1)
     ]
     timetable = CronTimetable(schedules) if schedules else None
-    return WarmSpec(_rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost)
+    return WarmSpec(
+        _rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost, warm.run_weight
+    )

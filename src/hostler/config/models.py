@@ -75,6 +75,10 @@ class WarmConfig(RuleConfig):
     wait_cost: float = Field(default=0.0, ge=0, le=10_000)
     """How many seconds of machine time you would pay to save one job a second of waiting. Above 0,
     the pool forecasts its jobs and boots machines ahead of them."""
+    run_weight: float = Field(default=_POOL.warm.run_weight, ge=0, le=1)
+    """How far the forecast favours the jobs that their run is waiting on. With 0 every job counts
+    alike, which is cheapest for the mean wait. With 1 every run does, for each run's longest
+    wait."""
     schedule: tuple[ScheduleConfig, ...] = Field(default=(), max_length=100)
     """Up to 100 entries that replace the warm rule at certain times."""
 

@@ -51,6 +51,7 @@ class JobReport:
     created_at: float | None = None  # Unix time, by the forge: it was not queued before this
     origin: Origin = Origin.UNKNOWN
     ran: tuple[float, float] | None = None  # once it is done: its start and end, in Unix time
+    scheduled: bool = False  # the forge's own timer started its run
 
 
 class Presence(StrEnum):
@@ -91,6 +92,8 @@ class Demand:
     # Repositories that this read left out, as `JobReport.repo` spells them. Their jobs are left as
     # they were, and the two flags above speak of the rest of the scope.
     unread: tuple[str, ...] = ()
+    # Jobs that wait for others of their run. Each is needed only once, while that run is new.
+    blocked: tuple[JobReport, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -215,6 +215,9 @@ class Forge(ABC, Generic[C]):
         then takes a missing job to have moved on. A repository that fails or hangs goes in
         `Demand.unread`, and must hold up no other. Raise only if nothing could be read.
 
+        If the forge lists jobs that wait for others of their run, put those of new runs in
+        `Demand.blocked`, so that machines can be ready for them.
+
         A job's `repo`, `workflow` and `name` identify it from run to run, so spell them alike here
         and in webhooks. Leave `workflow` and `origin` empty until they are known.
         """

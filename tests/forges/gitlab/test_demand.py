@@ -40,6 +40,18 @@ async def test_a_report_names_the_project_pipeline_and_job(gitlab, forge):
     assert report.url == f"{gitlab.url}/acme/app/-/jobs/{job.id}"
 
 
+async def test_a_new_pipelines_later_jobs_are_listed_once_and_a_schedule_is_named(gitlab, forge):
+    adapter = forge("repo:acme/app")
+    gitlab.add_job("acme/app", pipeline=8, status="created")  # as behind a manual job
+    assert (await adapter.demand()).blocked == ()
+    gitlab.add_job("acme/app", pipeline=9, source="schedule")
+    later = gitlab.add_job("acme/app", ["gpu"], pipeline=9, status="created")
+    demand = await adapter.demand()
+    assert [job.scheduled for job in demand.jobs] == [True]
+    assert [(job.id, job.labels) for job in demand.blocked] == [(str(later.id), {"gpu"})]
+    assert (await adapter.demand()).blocked == ()
+
+
 @pytest.mark.parametrize("status", WAITING)
 async def test_a_job_that_waits_for_anything_but_a_runner_is_not_demand(gitlab, forge, status):
     adapter, job = forge(), gitlab.add_job("acme/app")

@@ -39,6 +39,26 @@ def test_a_job_on_another_runner_announces_the_wave_and_the_target_says_so():
     assert "warm target 6: run 11 usually queues 6 jobs about now" in [d.message for d in decisions]
 
 
+@pytest.mark.parametrize("poll", [0, 5])
+def test_a_first_run_is_expected_only_where_the_forge_shows_blocked_jobs(poll):
+    def first_waits(**more):
+        jobs = in_order([TraceJob(MONDAY - HOUR, 1, ("hosted",)), *staged(1)])
+        return waits(play(jobs, wait_cost=10, fleet=linux(), poll=poll, **more), 0)
+
+    assert min(first_waits()) >= 60 and max(first_waits(blocked_jobs=True)) <= poll
+
+
+def test_a_workflow_that_keeps_time_is_expected_though_the_trace_names_no_schedule():
+    jobs = [
+        TraceJob(MONDAY + run * 6 * HOUR + run % 3, 100, (), str(run), "Nightly", name)
+        for run in range(10)
+        for name in "ab"
+    ]
+    ledger = play(in_order(jobs), wait_cost=3)
+    assert waits(ledger, 3) == [60, 60] and max(waits(ledger, 5) + waits(ledger, 9)) <= 5
+    assert ledger.figures().idle_machine_hours < 0.2
+
+
 def test_a_higher_price_buys_less_waiting():
     jobs = staged(40, jitter=60)
     low, high = (play(jobs, wait_cost=p, fleet=linux()).figures(10 * HOUR) for p in (2, 20))

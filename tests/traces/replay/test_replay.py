@@ -73,6 +73,12 @@ def test_the_figures_and_the_machines_file_tell_the_same_story(hostler, tmp_path
     assert report["idle_machine_hours"] == pytest.approx((940 + 930 + 50) / 3600, abs=1e-4)
 
 
+def test_a_runs_time_is_reported_in_text_and_json(hostler):
+    report = hostler("replay t.csv --closed-loop --blocked-jobs --json")
+    assert (report["p95_run_time_s"], report["mean_run_delay_s"]) == (260, 60)
+    assert "mean 176.7 s, p95 260 s (start to end)" in hostler("replay t.csv").stdout
+
+
 def test_learning_time_is_left_out(hostler):
     report = hostler("replay t.csv --min-idle 1 --learn 1500s --json")
     assert (report["jobs"], report["mean_wait_s"]) == (1, 0)

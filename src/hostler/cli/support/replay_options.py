@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -53,6 +53,23 @@ def study_options(command: F) -> F:
         _time("--delete-time", usual.delete, "For a machine to go; it is billed."),
         _time("--learn", 0, "Leave so much of the start out of the figures.", most="7300d"),
         click.option(
+            "--run-weight",
+            type=click.FloatRange(0, 1),
+            callback=finite,
+            metavar="X",
+            help="How far the forecast favours the jobs that their run is waiting on.",
+        ),
+        click.option(
+            "--closed-loop",
+            is_flag=True,
+            help="Queue a later stage when its parents end, not at the trace's time.",
+        ),
+        click.option(
+            "--blocked-jobs",
+            is_flag=True,
+            help="Show a run's later jobs from its start, as Gitea and GitLab do.",
+        ),
+        click.option(
             "--max-machines",
             type=click.IntRange(1, UNCAPPED),
             metavar="N",
@@ -100,9 +117,11 @@ def read_inputs(options: dict[str, Any], config: Config | None) -> Inputs:
     if pool is not None and pool not in fleet.spec.pools:
         hint = suggestion(pool, fleet.spec.pools)
         raise ConfigError(f"--pool: no pool {quoted(pool)} serves a forge{hint}")
-    timing = Timing(
-        *(options[key] for key in ("boot", "poll", "start_time", "resume_time", "delete_time"))
-    )
+    if (weight := options["run_weight"]) is not None:
+        for name in [pool] if pool else list(fleet.spec.pools):
+            fleet = fleet.warmed(replace(fleet.spec.pools[name].warm, run_weight=weight), name)
+    times = ("boot", "poll", "start_time", "resume_time", "delete_time")
+    timing = Timing(*(options[key] for key in (*times, "closed_loop", "blocked_jobs")))
     jobs = read_trace(options["trace"], options["date_order"], _warn)
     if (span := jobs[-1].queued_at - jobs[0].queued_at) < options["learn"]:
         raise ConfigError(f"--learn: the trace spans only {span / 86400:.2g} days")

@@ -12,6 +12,8 @@ from hostler.core.model.records import NEVER, Job
 from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
+from hostler.core.warm import announced
+from hostler.core.warm.forecast import learning
 
 FORGOTTEN_AFTER = 86400.0  # with no word of a job
 MAX_COUNTED = 100_000
@@ -49,6 +51,8 @@ def read(state: State, event: e.DemandRead) -> None:
         return
     demand, began = event.demand, event.began
     _shown(state, forge, demand.jobs, began)
+    for job in announced.listed(state, forge, demand.blocked):
+        learning.job_moved(state, job)
     unread = set(demand.unread)
     for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
         read = job.repo not in unread

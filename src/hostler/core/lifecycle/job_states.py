@@ -13,7 +13,7 @@ from hostler.core.model.structures import Wake
 from hostler.core.reports import CANCELLED, JobState
 from hostler.core.shapes import pool_name
 from hostler.core.spec import ForgeSpec
-from hostler.core.warm import shape_demand
+from hostler.core.warm import announced, shape_demand
 from hostler.core.warm.forecast import learning
 
 RANK = {JobState.BLOCKED: 0, JobState.QUEUED: 0, JobState.RUNNING: 1, JobState.DONE: 2}
@@ -60,6 +60,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     if to is JobState.QUEUED and job.queue and job.queue.fits and forge.shaped:
         shape_demand.arrived(state, job.queue.fits[0])
     wake_pinned(state, job)
+    announced.job_moved(state, job)
     learning.job_moved(state, job)
     if not job.anonymous:
         state.save(job)

@@ -174,7 +174,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
     """Copy the report's details to the job. Return True if any of them is new."""
     old = (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted, job.origin, job.ran,
+        job.conclusion, job.counted, job.origin, job.ran, job.scheduled,
     )  # fmt: skip
     new = (
         report.labels if report.labels or not RANK[report.state] else job.labels,
@@ -189,6 +189,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         report.counted,
         report.origin or job.origin,
         (report.ran or job.ran) if report.state is JobState.DONE else None,
+        report.scheduled or job.scheduled,
     )
     if new == old:
         return False
@@ -196,7 +197,7 @@ def _describe(state: State, forge: ForgeState, job: Job, report: JobReport) -> b
         indexes.unindex_job(state, job)
     (
         job.labels, job.handle, job.attempt, job.repo, job.run, job.workflow, job.name, job.url,
-        job.conclusion, job.counted, job.origin, job.ran,
+        job.conclusion, job.counted, job.origin, job.ran, job.scheduled,
     ) = new  # fmt: skip
     forge.has_handles = forge.has_handles or bool(job.handle)
     return True

@@ -437,6 +437,7 @@ class Job:
     tried_in: tuple[str, ...] = ()  # pools whose runners were not given it; see `unassigned_jobs`
     origin: Origin = Origin.UNKNOWN
     ran: tuple[float, float] | None = None  # its start and end, by the forge's clock
+    scheduled: bool = False
 
     seen_at: float = volatile(NEVER)  # when the newest evidence was gathered
     listed_at: float = volatile(NEVER)  # when the last read that showed it began
@@ -465,7 +466,7 @@ class Job:
         return JobReport(
             self.ref, self.state, self.labels, self.runner, self.handle, self.attempt,
             self.repo, self.run, self.workflow, self.name, self.url, self.conclusion, self.counted,
-            origin=self.origin,
+            origin=self.origin, scheduled=self.scheduled,
         )  # fmt: skip
 
 

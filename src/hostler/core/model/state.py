@@ -356,6 +356,7 @@ class State:
         self.advert_groups: dict[PoolState, AdvertGroup] = {}
         self.timers = Timers()
         self.forecast: Any = None  # what `forecast.learning` has made of the memos
+        self.announced: Any = None  # the index of `warm.announced`
 
         # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
         self.due_machines: dict[Machine, None] = {}

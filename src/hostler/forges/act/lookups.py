@@ -24,6 +24,7 @@ class RunFacts(NamedTuple):
 
     workflow: str = ""
     origin: Origin = Origin.UNKNOWN
+    scheduled: bool = False
 
 
 class Lookups(Generic[T]):

@@ -51,6 +51,7 @@ class Job(BaseModel):
             name=self.name,
             url=self.html_url,
             origin=run.origin,
+            scheduled=run.scheduled,
         )
 
 
@@ -116,7 +117,7 @@ class Run(BaseModel):
     @property
     def facts(self) -> RunFacts:
         origin = Origin.PULL_REQUEST if self.is_fork_pull_request else origin_of(self.trigger_event)
-        return RunFacts(self.workflow_id, origin)
+        return RunFacts(self.workflow_id, origin, self.trigger_event == "schedule")
 
 
 class Runs(BaseModel):

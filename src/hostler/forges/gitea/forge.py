@@ -17,6 +17,7 @@ from hostler.forges.act.forge import ActForge, Listed, may_hold, page_params
 from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
+from hostler.forges.blocked_jobs import BlockedJobs
 from hostler.forges.gitea import launch, webhook_setup, wire
 from hostler.forges.gitea.endings import Endings
 from hostler.forges.gitea.history import GiteaHistory
@@ -62,6 +63,7 @@ class Gitea(ActForge[GiteaConfig]):
         self._runs = Runs(self._api, self._scope.route)
         self._reruns = Reruns(self._api, self._write)
         self._endings = Endings(self._page_of_jobs)
+        self._blocked = BlockedJobs()
         self._owner = self._scope.name  # for the scope "user", learned with the first read
         self._registration_token = ""
         self._token_lock = asyncio.Lock()
@@ -85,6 +87,7 @@ class Gitea(ActForge[GiteaConfig]):
         if problem:
             # In pages, since a very long queue may be too much for one answer.
             listing = await self._list_jobs("queued", at_once=False)
+        self._blocked.begin((job.run_id for job in listing.items), self._blocked_jobs)
         await self._learn_runs(listing.items)
         jobs = {str(job.id): self._report(job) for job in listing.items}
         for caller in await self._callers(listing.items):
@@ -99,7 +102,17 @@ class Gitea(ActForge[GiteaConfig]):
         demand = await self._running_jobs.completed(
             Demand((*jobs.values(),), *flags, problem=problem)
         )
-        return replace(demand, jobs=(*demand.jobs, *await self._unlisted(demand, recheck)))
+        shown = (*demand.jobs, *await self._unlisted(demand, recheck))
+        return replace(demand, jobs=shown, blocked=await self._blocked.take())
+
+    async def close(self) -> None:
+        await self._blocked.close()
+        await super().close()
+
+    async def _blocked_jobs(self, runs: set[int]) -> list[JobReport]:
+        """Return these runs' blocked jobs. One with no labels may only call a workflow."""
+        listing = await self._list_jobs("waiting")
+        return [self._report(job) for job in listing.items if job.run_id in runs and job.labels]
 
     async def _unlisted(self, demand: Demand, recheck: Sequence[JobReport]) -> list[JobReport]:
         """Read the jobs that have left the lists, and those of `recheck` that are not in them."""

@@ -58,6 +58,7 @@ class Job(BaseModel):
             url=self.html_url,
             conclusion=self.conclusion,
             origin=run.origin,
+            scheduled=run.scheduled,
             created_at=unix(self.created_at),
             ran=ran(self.started_at, self.completed_at) if self.state is JobState.DONE else None,
         )
@@ -131,7 +132,9 @@ class Run(BaseModel):
 
     @property
     def facts(self) -> RunFacts:
-        return RunFacts(self.path.partition("@")[0], origin_of(self.event))
+        return RunFacts(
+            self.path.partition("@")[0], origin_of(self.event), self.event == "schedule"
+        )
 
 
 class Runs(BaseModel):

@@ -53,6 +53,12 @@ class Jobs:
         by_id = {job.id: job for job in jobs}
         return [await self._report(repo, by_id[number]) for number in sorted(by_id)], whole
 
+    async def blocked(self, repo: str, pipelines: set[int]) -> list[JobReport]:
+        """Return these pipelines' jobs that wait for earlier ones, from the newest hundred."""
+        reply = await self._api.first_page(self._route(repo), [("scope[]", "created")])
+        jobs = sorted(Page.of(reply, wire.Job).items, key=lambda job: job.id)
+        return [await self._report(repo, job) for job in jobs if job.pipeline.id in pipelines]
+
     async def lately_finished(self, repo: str) -> list[JobReport]:
         query = [("scope[]", status) for status in ("success", "failed", "canceled")]
         page = Page.of(await self._api.first_page(self._route(repo), query), wire.Job)
@@ -176,6 +182,7 @@ class Jobs:
             url=job.web_url,
             conclusion=job.status if job.state is JobState.DONE else "",
             origin=job.origin,
+            scheduled=job.pipeline.source == "schedule",
             created_at=unix(job.created_at),
             ran=ran(job.started_at, job.finished_at) if job.state is JobState.DONE else None,
         )

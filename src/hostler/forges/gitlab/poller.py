@@ -9,6 +9,7 @@ from math import inf
 
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.errors import AdapterError, Misconfigured, Throttled
+from hostler.forges.blocked_jobs import BlockedJobs
 from hostler.forges.gitlab.api import Api
 from hostler.forges.gitlab.jobs import Hidden, Jobs
 from hostler.forges.gitlab.projects import Project, Projects
@@ -18,6 +19,7 @@ WORKERS = 6
 ACTIVE_FOR = 900.0
 FAIR_TURN = 3  # every third read of a project goes to the one that has waited longest
 WEBHOOK_RESERVE = 0.25  # of the API quota's burst, kept for projects that a webhook wakes
+HINT_RESERVE = 0.5  # of that burst. With less left, blocked jobs are not read
 READS_BY_ID = 10  # for each project in one read
 TIME_LIMIT = 20.0  # no further project is begun after it
 
@@ -32,6 +34,7 @@ class Poller:
         self._turn = 0
         self._reads = RepoReads(api.quota.clock, WORKERS)
         self._in_part: set[str] = set()  # projects whose last list may have missed a job
+        self._blocked = BlockedJobs()
         self.projects = Projects(api, jobs.project_ids)
 
     def busy_runners(self) -> set[str]:
@@ -69,10 +72,14 @@ class Poller:
         reached = paths <= visited | unread and not (throttled or (unread and paths <= unread))
         complete = self.projects.listed and reached
         problem = str(errors[0]) if errors else problem
-        return Demand((*jobs.values(),), complete, complete, (), problem, tuple(sorted(unread)))
+        blocked = await self._blocked.take()
+        return Demand(
+            (*jobs.values(),), complete, complete, (), problem, tuple(sorted(unread)), blocked
+        )
 
     async def close(self) -> None:
         await self._reads.close()
+        await self._blocked.close()
 
     def _problem(self) -> str:
         in_part = self._in_part and f"only some jobs of {some_of(self._in_part)} could be read"
@@ -144,6 +151,9 @@ class Poller:
         await self._account_for(project, missing)
         if not project.open:
             self.projects.close(project)
+        elif self._quota.level >= HINT_RESERVE * self._quota.burst:
+            read = partial(self._jobs.blocked, project.path)
+            self._blocked.begin((int(job.run) for job in jobs), read)
 
     def _give_up(self, project: Project) -> None:
         """Forget the jobs of an unreadable project, and report its queued ones as blocked."""

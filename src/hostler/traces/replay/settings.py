@@ -68,6 +68,8 @@ class Setting:
         """
         keys = self.keys() + ["listening = true"] * warm.listening
         keys += [f"min_suspended = {warm.min_suspended}"] * bool(warm.min_suspended)
+        if self.wait_cost and warm.run_weight != WarmSpec().run_weight:
+            keys.append(f"run_weight = {warm.run_weight:g}")
         entry = []
         if window := self.window:
             entry = [f'periods = ["{window.period}"]', 'timezone = "UTC"']

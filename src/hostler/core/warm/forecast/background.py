@@ -6,9 +6,10 @@ span.
 """
 
 from bisect import bisect_left
+from collections.abc import Hashable
 from math import exp, expm1, inf
 from operator import mul, neg
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostler.core.warm.forecast.blend import Blend
 from hostler.core.warm.forecast.bursts import Bursts
@@ -31,6 +32,12 @@ ASLEEP_AFTER = 8 * DAY  # with no event. Every time of the week has then been qu
 SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
 
+class Expected(NamedTuple):
+    tails: list[Tail]  # the chances of jobs within each of `HORIZONS`
+    shares: list[float]  # of the 1st, 2nd, ... of those jobs; see `run_shares`
+    good_until: float
+
+
 class Background:
     def __init__(self, now: float) -> None:
         self.rhythm, self.blend, self.bursts = Rhythm(), Blend(FIRST_GUESS), Bursts()
@@ -39,12 +46,12 @@ class Background:
         self.watched = self.elevated_at = now
         self.arrived = now - DAY
         self.offset = 0.0  # of the wall clock
-        self._known: dict[float, tuple[list[Tail], float]] = {}  # by lead
+        self._known: dict[float, Expected] = {}  # by lead
         self._rate = self._unseen = 0.0  # at the last forecast, and added since
         self._last_event_at = now
         self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 
-    def arrive(self, now: float, lead: float) -> None:
+    def arrive(self, now: float, lead: float, run: Hashable) -> None:
         """Count an arriving job. Jobs that come together are one arrival, in a burst."""
         if now - self.arrived >= TOGETHER:
             self._watch(now, to_the_end=True)
@@ -59,7 +66,7 @@ class Background:
                 self.echoes[i] += 1 / span
             self.arrived = self.elevated_at = self._last_event_at = now
             self._known.clear()
-        self.bursts.count(now, now)
+        self.bursts.count(now, now, run)
 
     def job_ended(self, now: float) -> bool:
         """Count a job's end, and return whether that changes the rate noticeably."""
@@ -75,20 +82,21 @@ class Background:
         self._known.clear()
         return True
 
-    def tails(self, now: float, prices: Prices, step: float) -> tuple[list[Tail], float]:
-        """Return the chances of jobs within each of `HORIZONS`, and when to ask again."""
+    def expected(self, now: float, prices: Prices, step: float) -> Expected:
+        """Return the chances of jobs. `prices` are those of the jobs that weigh most."""
         lead = prices.lead
         known = self._known.get(lead)
-        if known is None or now >= known[1]:
+        if known is None or now >= known.good_until:
             self._watch(now, to_the_end=False)
             self.bursts.close(now)
             expected = self._expected(now, self._seasons(now + lead), [h * lead for h in HORIZONS])
             self._rate, self._unseen = expected[1] / lead, 0.0
-            sizes = self.bursts.tail(expected[1])
+            sizes, shares = self.bursts.tail(expected[1])
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
             faded = now + max(step, (now - self._last_event_at) / 2) - 1e-3
-            known = self._known[lead] = tails, min(faded, self._slot_end(now + lead) - lead - 1e-4)
-        return ([[] for _ in HORIZONS], inf) if self._is_dormant(now, prices) else known
+            good_until = min(faded, self._slot_end(now + lead) - lead - 1e-4)
+            known = self._known[lead] = Expected(tails, shares, good_until)
+        return Expected([[] for _ in HORIZONS], [], inf) if self._is_dormant(now, prices) else known
 
     def _is_dormant(self, now: float, prices: Prices) -> bool:
         """Whether no spare is worth keeping until a job comes or ends.
@@ -177,6 +185,7 @@ class Background:
             "hits": self.blend.hits,
             "bursts": self.bursts.seen,
             "sizes": self.bursts.tails,
+            "saved": self.bursts.saved,
             "trend": self.trend,
             "echoes": self.echoes,
         }
@@ -187,8 +196,8 @@ class Background:
 
     def load(self, dumped: dict[str, Any]) -> None:
         """Restore what was learned. The time since does not count as quiet, as nobody watched."""
-        lessons = self._parameters()
-        if all(len(dumped.get(name, ())) == len(values) for name, values in lessons.items()):
+        lessons = {name: values for name, values in self._parameters().items() if name in dumped}
+        if all(len(dumped[name]) == len(values) for name, values in lessons.items()):
             for name, values in lessons.items():
                 values[:] = _copy(dumped[name])
             age = max(0.0, self.watched - dumped["at"])

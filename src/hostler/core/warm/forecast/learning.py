@@ -11,10 +11,10 @@ from hostler.core.model.state import PoolState, State, WarmLevel
 from hostler.core.reports import JobState
 from hostler.core.shapes import subpool_name
 from hostler.core.spec import PoolSpec, Spec
-from hostler.core.warm import shape_demand
+from hostler.core.warm import announced, shape_demand
 from hostler.core.warm.forecast import runs
 from hostler.core.warm.forecast.background import TOGETHER
-from hostler.core.warm.forecast.forecaster import CostParameters, Forecaster
+from hostler.core.warm.forecast.forecaster import Announcer, CostParameters, Forecaster
 from hostler.core.warm.forecast.runs import Run, Runs
 
 MAX_SPARES = 1000
@@ -55,6 +55,11 @@ class ForecastState:
         for run in self.runs.open.values():
             for forecaster in self.by_forge.get(run.forge, ()):
                 forecaster.watching[run] = None
+        for run in self.runs.kept:
+            recurrence = self.runs.recurrences.get(run.series)
+            if recurrence and recurrence.is_expected:
+                for forecaster in self.by_forge.get(run.forge, ()):
+                    forecaster.watching[recurrence] = None
 
     def add(self, state: State, pool: PoolSpec, old: Forecaster | None = None) -> Forecaster:
         forecaster = self.pools[pool.name] = _forecaster(state, pool, old)
@@ -89,6 +94,7 @@ def _cost_parameters(spec: Spec, pool: PoolSpec) -> CostParameters:
     suspends = any(provider.can_suspend for provider in providers)
     return CostParameters(
         wait_cost=pool.warm.wait_cost * slots,
+        run_weight=pool.warm.run_weight,
         most=min(MAX_SPARES, pool.max_machines * slots),
         linger=linger,
         billing_period=max((provider.billing_period for provider in providers), default=0.0),
@@ -128,7 +134,7 @@ def level(state: State, pool: PoolState) -> WarmLevel | None:
     if (forecaster := _forecaster_of(state, pool)) is None:
         return None
     forecaster.background.offset = state.wall_offset
-    answer = forecaster.level(forecast.runs, now)
+    answer = forecaster.level(now)
     saved_at = forecast.saved_at.get(name, -inf)
     events = forecaster.background.arrived >= saved_at
     gap = 0.0 if state.stopping else SAVE_EVERY if events else SAVE_AT_LEAST_EVERY
@@ -141,7 +147,7 @@ def level(state: State, pool: PoolState) -> WarmLevel | None:
 
 
 def job_moved(state: State, job: Job) -> None:
-    """Learn from a job that has been queued, has started or has ended."""
+    """Learn from a job that is blocked, has been queued, has started or has ended."""
     forecast = _forecast(state)
     if not forecast.by_forge.get(job.forge) or (job.refusal and job.blocked_by is None):
         return
@@ -165,6 +171,20 @@ def job_moved(state: State, job: Job) -> None:
             _run_moved(state, forecast, run)
     elif job.state is JobState.DONE:
         _job_ended(state, forecast, job)
+    if job.run and (run := forecast.runs.find(job)):
+        _hints_came(state, forecast, run, job)
+
+
+def _hints_came(state: State, forecast: ForecastState, run: Run, job: Job) -> None:
+    """Take what the forge tells of later jobs: the run's blocked ones, and its schedule."""
+    history, live = forecast.runs, announced.run_of(state, job)
+    if live and live.blocked and (new_jobs := history.note_blocked(run, live)):
+        state.save(run.memo)
+        _watch(state, forecast, run, new_jobs, steps=0)
+    if job.scheduled and "scheduled" not in run.memo.value:
+        history.mark_scheduled(run, job)
+        state.save(run.memo)
+        _watch(state, forecast, run, history.recurrences[run.series], steps=1)
 
 
 def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
@@ -172,7 +192,7 @@ def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
     history.tidy(now)
     for dropped in history.make_room():
         state.forget(dropped.memo.id)
-    announced_at = None
+    run = None
     if job.run:
         run = history.find(job) or history.begin(job)
         if run.waits_for(job):
@@ -180,13 +200,28 @@ def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
         if len(run.entries) < runs.MAX_RUN_SIZE:
             history.queue(run, job, now)
             _run_moved(state, forecast, run)
-            began = run.entries[0]["queued"]
-            announced_at = began if run.familiar and now - began >= TOGETHER else None
+            recurrence = history.recurrences.get(run.series)
+            if recurrence and recurrence.is_expected:
+                _watch(state, forecast, run, recurrence, steps=1)
     if forecaster := forecast.pools.get(forecast.pool_for(job.forge, job.labels)):
-        if announced_at is None:
-            _unannounced(state, forecaster)
-        else:
-            forecaster.background.bursts.count(now, announced_at)
+        forecaster.run_sizes.count(run is None or run.jobs_so_far(forecaster.pool) == 1)
+        if run is None or not _is_announced(run, forecaster, now):
+            _unannounced(state, forecaster, run)
+        elif not run.on_schedule:
+            forecaster.background.bursts.count(now, run.began, run)
+
+
+def _is_announced(run: Run, forecaster: Forecaster, now: float) -> bool:
+    """Whether the job that the run has just queued is no arrival of the background's own.
+
+    A run's first jobs may come over some seconds. They are still one arrival.
+    """
+    age, jobs = now - run.began, run.jobs_so_far(forecaster.pool)
+    if len(run.entries) >= runs.MAX_RUN_SIZE:
+        return False
+    if age < forecaster.leads["boot"] and (run.on_schedule or jobs > 1):
+        return True
+    return run.familiar and age >= TOGETHER
 
 
 def _job_ended(state: State, forecast: ForecastState, job: Job) -> None:
@@ -204,15 +239,20 @@ def _run_moved(state: State, forecast: ForecastState, run: Run) -> None:
     state.save(run.memo)
     stage = run.stages[-1]
     if state.now in (stage.began, stage.started):
-        for forecaster in forecast.by_forge[run.forge]:
-            forecaster.watching[run] = None
-            _look(state, forecaster, steps=0 if stage.began == state.now else 1)
+        _watch(state, forecast, run, run, steps=0 if stage.began == state.now else 1)
 
 
-def _unannounced(state: State, forecaster: Forecaster) -> None:
+def _watch(state: State, forecast: ForecastState, run: Run, news: Announcer, steps: int) -> None:
+    """Have the pools of the run's forge look at what it announces."""
+    for forecaster in forecast.by_forge[run.forge]:
+        forecaster.watching[news] = None
+        _look(state, forecaster, steps)
+
+
+def _unannounced(state: State, forecaster: Forecaster, run: Run | None) -> None:
     """Count an arrival that no run had announced."""
     forecaster.background.offset = state.wall_offset
-    forecaster.background.arrive(state.now, forecaster.leads["boot"])
+    forecaster.background.arrive(state.now, forecaster.leads["boot"], run)
     _look(state, forecaster, steps=0)
 
 
@@ -228,7 +268,8 @@ def _look(state: State, forecaster: Forecaster, steps: int) -> None:
 def caller_came(state: State, pool: PoolState) -> None:
     """Count a caller's request as an arrival."""
     if pool.spec.warm.wait_cost and (forecaster := _forecaster_of(state, pool)):
-        _unannounced(state, forecaster)
+        forecaster.run_sizes.count(is_first_of_its_run=True)
+        _unannounced(state, forecaster, None)
 
 
 def machine_ready(state: State, machine: Machine) -> None:

@@ -68,18 +68,20 @@ def _about_normal(others: Sequence[Chances]) -> Chances:
     return chances
 
 
-def levels(tails: Sequence[Tail], prices: Prices) -> tuple[int, int]:
+def levels(tails: Sequence[Tail], prices: Prices, weights: Sequence[float]) -> tuple[int, int]:
     """Return how many spares are worth creating, and how many are worth keeping once they exist.
 
-    The nth spare is used when n jobs have come, so each is judged by its own three chances.
+    The nth spare is used when n jobs have come, so each is judged by its own three chances,
+    and by the weight of the job that it would get.
     """
-    wait, lead, waste, period, jobs_a_period = prices
+    usual, lead, waste, period, jobs_a_period = prices
     short, _, long = (portion * lead for portion in HORIZONS)
     length = max(map(len, tails))
-    worth = prices.worth
     create = keep = 0
     padded = (tail + [0.0] * (length - len(tail)) for tail in tails)
     for nth, (soon, by_lead, later) in enumerate(zip(*padded, strict=True), start=1):
+        wait = usual * weights[nth - 1]
+        worth = wait * lead + STICKINESS * waste
         # How long it can expect to stand unused, up to each horizon.
         unused_short = short * (1 - soon / 2)
         unused_lead = unused_short + (lead - short) * (1 - (soon + by_lead) / 2)

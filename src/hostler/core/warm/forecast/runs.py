@@ -3,14 +3,18 @@
 Each run is stored as a memo of its jobs' times, and everything else is rebuilt from those.
 """
 
-import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from math import inf
 from typing import TypedDict
 from zlib import crc32
 
 from hostler.core.model.records import Job, Memo
-from hostler.core.warm.forecast.stages import Examples, Outlook, Stage
+from hostler.core.warm.announced import LiveRun
+from hostler.core.warm.forecast.new_jobs import NewJobs
+from hostler.core.warm.forecast.recurrences import Recurrence, Start
+from hostler.core.warm.forecast.stages import MIN_EXAMPLES, Examples, Outlook, Stage
+from hostler.util.job_names import plain_name, plain_workflow
 from hostler.util.text import printable
 
 MEMO = "run/"
@@ -21,7 +25,6 @@ ABANDONED_AFTER = 86400.0  # with no event
 TIDY_EVERY = 600.0
 MAX_NAME = 60
 GOOD_ENDS = ("", "success", "skipped")
-_SERIAL = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|\d{4,}")  # a commit, a date, a request
 
 PoolFor = Callable[[str, Iterable[str]], str]  # from a forge and labels; empty if none forecasts
 
@@ -43,8 +46,8 @@ def digest(text: str) -> int:
 class Run:
     """One run's jobs, and the stages that it has gone through."""
 
-    def __init__(self, memo: Memo) -> None:
-        self.memo = memo
+    def __init__(self, memo: Memo, examples: Examples) -> None:
+        self.memo, self._examples = memo, examples
         self.forge: str = memo.value["forge"]
         self.key: tuple[str, int, int] = (self.forge, memo.value["repo"], memo.value["run"])
         self.title = printable(memo.value["title"])
@@ -55,9 +58,38 @@ class Run:
         self.stages: list[Stage] = []
         self.outlooks: dict[tuple[str, float], Outlook] = {}  # by pool and lead, for its stage
         self.familiar = False  # when we last looked, others had been at its stage
+        self.on_schedule = False  # it began when its workflow's schedule was expected to
+        self.names: set[int] = set()  # of its jobs, even those that were only ever blocked
+        self.new_jobs: NewJobs | None = None
         self.last_event_at = -inf
         self._count = self._names = self._last = 0
-        self._failed = False
+        self.failed = False
+
+    @property
+    def began(self) -> float:
+        return self.entries[0]["queued"]
+
+    @property
+    def series(self) -> tuple[str, int, int, bool]:
+        """Its key among the recurrences. A workflow's scheduled runs are apart from its others."""
+        value = self.memo.value
+        return *self.key[:2], value.get("scheduled", value["workflow"]), "scheduled" in value
+
+    def outlook(self, pool: str, lead: float, now: float) -> Outlook:
+        """Return what the run may still queue for the pool."""
+        outlook = self.outlooks.get((pool, lead))
+        if outlook is None:
+            stage = self.stages[-1]
+            examples = self._examples.like(stage) if stage.ended is None else []
+            self.familiar = bool(examples)
+            outlook = self.outlooks[pool, lead] = Outlook.of(stage, examples, pool, lead, now)
+        return outlook
+
+    def jobs_so_far(self, pool: str) -> int:
+        return len(self.arrivals.get(pool, ()))
+
+    def reason(self, often: str, jobs: str) -> str:
+        return f"run {self.title} {often} queues {jobs} about now"
 
     def waits_for(self, job: Job) -> bool:
         return digest(job.id) in self.unfinished
@@ -73,8 +105,8 @@ class Run:
         """Note a job's end, and return whether that takes the run to another stage."""
         self.unfinished.pop(entry["id"], None)
         self.unstarted.pop(entry["id"], None)
-        first_failure = entry["failed"] and not self._failed
-        self._failed = self._failed or first_failure
+        first_failure = entry["failed"] and not self.failed
+        self.failed = self.failed or first_failure
         return first_failure or not self.unfinished
 
     def keys(self) -> tuple[Hashable, ...]:
@@ -83,7 +115,7 @@ class Run:
         The coarser ones carry what was learned across a renamed workflow or job.
         """
         workflow = self.memo.value["workflow"]
-        where = (*self.key[:2], self._failed, not self.unfinished)
+        where = (*self.key[:2], self.failed, not self.unfinished)
         return (
             (where, workflow, self._names, None),
             (where, None, self._names, None),
@@ -100,6 +132,8 @@ class Runs:
         self.examples = Examples()
         self.kept: dict[Run, None] = {}  # oldest first
         self.open: dict[tuple[str, int, int], Run] = {}
+        self.recurrences: dict[Hashable, Recurrence] = {}
+        self._runs_with = Counter[Hashable]()  # by repository and job's name
         self.jobs = self.serial = 0
         self._tidied = -inf
         for memo in sorted(memos, key=lambda memo: int(memo.id.removeprefix(MEMO))):
@@ -115,15 +149,17 @@ class Runs:
             "repo": digest(job.repo),
             "run": digest(job.run),
             "title": job.run[:MAX_NAME],
-            "workflow": digest(re.sub(r"\d+", "#", _SERIAL.sub("#", job.workflow[:500]))),
+            "workflow": digest(plain_workflow(job.workflow)),
             "jobs": [],
         }
+        if job.scheduled:
+            value["scheduled"] = digest(job.workflow)
         return self._open(Memo(f"{MEMO}{self.serial}", value))
 
     def queue(self, run: Run, job: Job, now: float) -> None:
         entry = Entry(
             id=digest(job.id),
-            name=digest(_SERIAL.sub("#", job.name[:500])),
+            name=digest(plain_name(job.name)),
             labels=sorted(job.labels),
             queued=now,
             started=None,
@@ -146,15 +182,27 @@ class Runs:
         entry["ended"], entry["failed"] = now, job.conclusion not in GOOD_ENDS
         self._ended(run, entry, now)
 
-    def outlook(self, run: Run, pool: str, lead: float, now: float) -> Outlook:
-        """Return what the run may still queue for the pool."""
-        outlook = run.outlooks.get((pool, lead))
-        if outlook is None:
-            stage = run.stages[-1]
-            examples = self.examples.like(stage) if stage.ended is None else []
-            run.familiar = bool(examples)
-            outlook = run.outlooks[pool, lead] = Outlook.of(stage, examples, pool, lead, now)
-        return outlook
+    def mark_scheduled(self, run: Run, job: Job) -> None:
+        """Note that a schedule began the run, which a webhook may not have said."""
+        self._leave_series(run)
+        run.memo.value["scheduled"] = digest(job.workflow)
+        self._join_series(run)
+
+    def note_blocked(self, run: Run, live: LiveRun) -> NewJobs | None:
+        """Take the run's blocked jobs, and return them if earlier runs leave any unexplained."""
+        new = run.new_jobs
+        if new is None or new.live is not live:
+            new = run.new_jobs = NewJobs(run.title, run.stages, live)
+        new.called_off, new.is_known_stage = run.failed, bool(self.examples.like(run.stages[-1]))
+        for job in [job for job in live.blocked.values() if job.id not in new.pools]:
+            name = digest(plain_name(job.name))
+            new.pools[job.id] = self.pool_for(run.forge, job.labels)
+            if self._runs_with[run.key[:2], name] - (name in run.names) < MIN_EXAMPLES:
+                new.new.add(job.id)
+                if name not in run.names:
+                    run.memo.value.setdefault("blocked", []).append(name)
+                    self._note_name(run, name)
+        return new if new.new or not new.is_known_stage else None
 
     def tidy(self, now: float) -> None:
         """Close the runs that are over."""
@@ -174,11 +222,18 @@ class Runs:
             self.jobs -= len(run.entries)
             for stage in run.stages:
                 self.examples.remove(stage)
+            self._leave_series(run)
+            for key in [(run.key[:2], name) for name in run.names]:
+                self._runs_with[key] -= 1
+                if not self._runs_with[key]:
+                    del self._runs_with[key]
             dropped.append(run)
         return dropped
 
     def _open(self, memo: Memo) -> Run:
-        run = Run(memo)
+        run = Run(memo, self.examples)
+        for name in memo.value.get("blocked", ()):
+            self._note_name(run, name)
         if earlier := self.open.get(run.key):
             self._close(earlier)
         self.open[run.key], self.kept[run] = run, None
@@ -187,11 +242,31 @@ class Runs:
     def _close(self, run: Run) -> None:
         if self.open.get(run.key) is run:
             del self.open[run.key]
-            run.stages[-1].ended, run.outlooks = inf, {}
+            run.stages[-1].ended, run.outlooks, run.new_jobs = inf, {}, None
+
+    def _note_name(self, run: Run, name: int) -> None:
+        if name not in run.names:
+            run.names.add(name)
+            self._runs_with[run.key[:2], name] += 1
+
+    def _join_series(self, run: Run) -> None:
+        if run.series not in self.recurrences:
+            self.recurrences[run.series] = Recurrence(is_scheduled=run.series[-1])
+        start = Start(run.began, run.arrivals)
+        run.on_schedule = self.recurrences[run.series].add(run.title, start)
+
+    def _leave_series(self, run: Run) -> None:
+        if recurrence := self.recurrences.get(run.series):
+            recurrence.remove(run.arrivals)
+            if not recurrence.starts:
+                del self.recurrences[run.series]
 
     def _queued(self, run: Run, entry: Entry, now: float) -> None:
         self.jobs += 1
         run.queue(entry, self.pool_for(run.forge, entry["labels"]))
+        self._note_name(run, entry["name"])
+        if not run.stages:
+            self._join_series(run)
         self._enter_stage(run, now)
 
     def _started(self, run: Run, entry: Entry, now: float) -> None:

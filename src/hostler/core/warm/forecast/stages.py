@@ -15,6 +15,7 @@ MIN_EXAMPLES = 2
 SLACK = 0.3
 RECENT = 40  # the examples that decide which clock to go by
 CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
+IMMINENT = 0.5  # the chance of jobs just beyond a lead, at which it looks at every step
 DOUBT = 0.5  # the weight of "nothing follows", whatever the examples say
 # By age: a workflow changes slowly, and the state of its caches and queues quickly.
 WEIGHTS = tuple(0.5 ** (age / 60) + 0.5 ** (age / 8) for age in range(EXAMPLES_KEPT))
@@ -143,6 +144,8 @@ class Outlook:
         # Where little is at stake, a stale answer costs little.
         stake = mean(self.chances[-1]) * prices.wait
         gap = next((steps * step for steps in (12, 6, 3) if steps * stake < CLOSE_WATCH), step)
+        if self.chances[1][0] - self.chances[-1][0] >= IMMINENT:
+            gap = step
         self.good_until = (floor(now / gap + 1e-3) + 1) * gap  # so that runs share one forecast
 
 
