@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.sim.campaign import outcomes, summarize
+from hostler.sim.campaign import outcomes, run_seed, summarize
 from hostler.sim.checks.coverage import Case
 from hostler.sim.model.faults import FAULTS, SHAPE_FAULTS
 from hostler.sim.model.invariants import INVARIANTS
@@ -36,6 +36,12 @@ def test_a_few_hundred_seeds_break_no_invariant_and_inject_every_fault():
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
     summary = summarize(outcomes(range(110, 130), faults=0))
     assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2893, 10006303, 10008096, 10014367, 10016708])
+def test_the_checkers_raise_no_false_alarm(seed):
+    assert run_seed(seed).failure is None
 
 
 @pytest.mark.slow

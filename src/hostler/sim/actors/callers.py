@@ -64,7 +64,9 @@ class Caller(TrueCaller):
         machine = self.place[0] if self.place else None
         if machine is None:
             return False
-        return machine.dead or machine.forced or (machine.was_parked and bool(machine.left_for))
+        removed_asleep = machine.parked and machine.removed  # in the step of this request
+        drained_asleep = machine.was_parked and bool(machine.left_for)
+        return machine.dead or machine.forced or removed_asleep or drained_asleep
 
     def _finish(self) -> None:
         self.finished, self.working, self.waiting_since = True, False, inf

@@ -4,7 +4,7 @@ from math import inf
 
 from hostler.core import actions as a
 from hostler.core import events as e
-from hostler.core.reports import Fault, FaultKind, Power, Sighting
+from hostler.core.reports import Fault, FaultKind, JobState, Power, Sighting
 from hostler.core.spec import ProviderSpec
 from hostler.sim.actors.context import Context
 from hostler.sim.actors.forge_api import TIMED_OUT, UNAVAILABLE
@@ -162,9 +162,11 @@ class Provider:
             return False
         if runner := machine.boot_runner:
             shown = runner.known_used or runner.shown_online_at < inf
+            spent = runner.job and runner.job.state is not JobState.RUNNING  # as its forge shows
             return (
                 self.reads_lag
                 and shown
+                and not spent
                 and runner.alive
                 and runner.registered
                 and not machine.doomed

@@ -128,11 +128,7 @@ class Order:
             sure += leaving * pool.slots_per_machine
         jobs.sort(key=lambda job: job.told_at)
         gone_first = [
-            max(
-                job.first_told_at,
-                job.retold_at,
-                job.last_told_at if job.told_at == inf else job.told_at,
-            )
+            self._turn_of(job)
             for name, offer in pool.offers.items()
             for job in world.forges[name].jobs.values()
             if job.labels <= offer and (job.state is not JobState.QUEUED or job.misled_at > -inf)
@@ -143,6 +139,15 @@ class Order:
         later = [at for at in gone_first if at > jobs[0].told_at]
         turns = sorted([*(job.told_at for job in jobs), *later])
         return jobs[sure], turns[sure + len(later)]
+
+    def _turn_of(self, job: TrueJob) -> float:
+        """Return the latest turn that a job which has left its queue may have had.
+
+        If other pools fit it, their runners may have used its own turn for later jobs.
+        """
+        if job.runner and len(self.progress.fitting(job)) > 1:
+            return max(job.latest_turn, min(job.runner.named_at, self.clock.now))
+        return job.latest_turn
 
     def _exemption(self, pool: PoolSpec, other: PoolSpec, job: TrueJob, provider: str) -> str:
         world, now = self.world, self.clock.now

@@ -48,13 +48,12 @@ class Progress:
         for failures, earlier in enumerate(reversed(created), 1):
             if earlier.uses or (earlier.sent and earlier.shown and not earlier.failed):
                 break
+            most = max(most, earlier.pool.max_machines)  # a reload may have lowered it since
             allowed = (
                 FREE_TRIES * max(1, len(machine.pool.offers))
                 + (self.clock.now - earlier.ordered_at) / SLOWED
             )
-            if failures > allowed * max(most, machine.pool.max_machines) * len(
-                machine.pool.sources
-            ):
+            if failures > allowed * most * len(machine.pool.sources):
                 message = f"{failures} machines in a row failed in {machine.subpool}, unslowed"
                 raise Violation(10, message, machine.id)
 

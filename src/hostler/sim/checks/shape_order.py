@@ -99,11 +99,7 @@ class ShapeOrder:
         return max(
             job.told_at,
             *(
-                max(
-                    other.first_told_at,
-                    other.retold_at,
-                    other.last_told_at * (other.told_at == inf),
-                )
+                other.latest_turn
                 for other in self.world.forges[job.forge].jobs.values()
                 if facts.shape_in(other.labels) == shape and other.first_told_at < inf
                 if other is job or other.state is not JobState.QUEUED or other.former

@@ -55,6 +55,12 @@ class TrueJob:
     passed_by: int = 0  # runners that may have been retired for not getting it
     false_end_at: float = -inf  # when an earlier attempt's end was told of during this one
 
+    @property
+    def latest_turn(self) -> float:
+        """The latest time from which the core may have counted its wait."""
+        told_at = self.last_told_at if self.told_at == inf else self.told_at
+        return max(self.first_told_at, self.retold_at, told_at)
+
 
 @dataclass(slots=True, eq=False)
 class TrueRunner:
