@@ -6,23 +6,17 @@ event and planning after it, which is all of the work that shapes change. The tw
 and the figure is the median ratio of their rounds.
 """
 
-import time
-from collections import deque
-from itertools import count
+from itertools import count, repeat
 from math import inf
-from statistics import median
 
 from benchmarks import Result
-from hostler.core import events as e
-from hostler.core.reports import Demand, JobState
+from benchmarks._timed_core import TimedWorld, by_turns, compare
 from hostler.core.shapes import Amounts, Shape, ShapeRules
 from hostler.core.sizes import Catalog, Size
-from hostler.core.spec import ForgeSpec, PoolSpec, ProviderSpec, Source, Spec
+from hostler.core.spec import PoolSpec, ProviderSpec, Source
 from hostler.virtual.records import Job
-from hostler.virtual.world import FaultlessWorld
 
 SHAPES, JOBS, REFUSED = 200, 400, 1000
-ROUNDS, JOBS_IN_ROUND = 21, 100
 RULES = ShapeRules(cpu=Amounts(min=1, max=4), ram=Amounts(min=1, max=64))
 CATALOG = Catalog(Size(cpu=2, ram=4), limits=(Size(cpu=inf, ram=inf),))
 # The caps of the pool and of the provider with no shapes, and the provider's CPUs with them.
@@ -37,9 +31,7 @@ def label(number):
     return f"linux/cpu={1 + number % 4}/ram={1 + number % SHAPES // 4}"
 
 
-class World(FaultlessWorld):
-    boot = 0.0
-
+class World(TimedWorld):
     def __init__(self, shaped, max_machines, provider_machines, provider_cpus, refused=0):
         provider = ProviderSpec("box", provider_machines, list_interval=inf)
         if shaped:
@@ -47,74 +39,20 @@ class World(FaultlessWorld):
             provider = ProviderSpec("box", list_interval=inf, max_cpus=provider_cpus, **keys)
         offers, rules = {"main": frozenset(["linux"])}, RULES if shaped else None
         pool = PoolSpec("small", (Source("box"),), offers, max_machines, shapes=rules)
-        forge = ForgeSpec("main", poll=inf, sweep_interval=inf, recheck_after=inf)
-        super().__init__(Spec({"main": forge}, {"box": provider}, {"small": pool}), "bench", 0.0)
-        self.shaped, self.numbers = shaped, count()
-        self.queued, self.running, self.listening = {}, deque(), []
-        self.seconds, self.events = 0.0, 0
-        self.tell()
+        super().__init__(provider, [pool])
+        self.labels = map(label, count()) if shaped else repeat("linux")
         for number in range(refused):
             self.announce(Job(f"refused-{number}", frozenset([f"linux/cpu={number}0"])))
         for _ in range(JOBS):
-            self.arrive()
+            self.announce(self.new_job(self.next_labels(None)))
 
-    def step(self, *events):
-        actions = []
-        for event in events or [None]:
-            began = time.thread_time()
-            actions += super().step(*filter(None, [event]))
-            self.seconds += time.thread_time() - began
-        self.events += len(events)
-        return actions
-
-    def announce(self, job):
-        self.tell(e.JobsHinted("main", (job.report(),)))
-
-    def arrive(self):
-        number = next(self.numbers)
-        job = Job(str(number), frozenset([label(number) if self.shaped else "linux"]))
-        self.queued.setdefault(job.labels, deque()).append(job)
-        self.announce(job)
-
-    def listen(self, runner):
-        self.listening.append(runner)
-        return super().listen(runner)
-
-    def assign(self):
-        events, listening, self.listening = [], self.listening, []
-        for runner in listening:
-            self.running.append(job := self.queued[runner.labels].popleft())
-            events += self.give(job, runner)
-            events.append(e.JobsHinted("main", (job.report(),)))
-        return events
-
-    def round(self):
-        """Return the seconds that an event takes, while so many jobs end and as many arrive."""
-        self.seconds, self.events = 0.0, 0
-        for _ in range(JOBS_IN_ROUND):
-            self.clock.now += 1
-            job = self.running.popleft()
-            job.state = JobState.DONE
-            self.announce(job)
-            self.tell(*self.exit(self.runners[job.runner]))
-            self.arrive()
-        return self.seconds / self.events
-
-    def read_demand(self, action):
-        return [e.DemandRead("main", self.clock.now, Demand())]
-
-    def stepped(self, step):
-        pass
-
-    def fail_job(self, action):
-        raise AssertionError("no job fails here")
+    def next_labels(self, ended):
+        return [next(self.labels)]
 
 
 def compared(what, plain, other):
-    rounds = [(plain.round(), other.round()) for _ in range(ROUNDS)]
-    without, with_them = map(median, zip(*rounds, strict=True))
-    ratio = median(second / first for first, second in rounds)
-    measured = f"{ratio:.2f} times ({with_them * 1e6:.0f} against {without * 1e6:.0f} µs)"
+    rounds = by_turns({"plain": plain, "other": other})
+    ratio, measured = compare(rounds["other"], rounds["plain"])
     return Result(what, measured, "at most 2", ratio <= 2)
 
 
