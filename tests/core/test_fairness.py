@@ -94,6 +94,43 @@ def test_a_caller_has_its_turn_in_the_same_line():
     assert served(world, 3) == "a" and world.lease("key", "b").granted
 
 
+def test_a_job_that_was_blocked_waits_from_its_release():
+    world = sharing(1)
+    queue(world, "ab")
+    (gated,) = world.queue(labels=("b",))
+    gated.state = JobState.BLOCKED
+    world.tell(e.JobsHinted("main", (gated.report(),)))
+    queue(world, "a")
+    world.now += 1
+    gated.state = JobState.QUEUED
+    world.tell(e.JobsHinted("main", (gated.report(),)))
+    assert served(world) == "abab"
+
+
+def test_a_job_that_a_runner_passes_over_gets_the_turn_of_the_job_that_it_took():
+    pools = pool("a", labels=("a", "x")), pool("b", labels=("b", "x"))
+    world = World(*pools, forges=[ForgeSpec("main", max_runners=1)])
+    (passed,) = world.queue(labels=("x",), unobtainable=True)
+    queue(world, "a")
+    later = world.now
+    world.wait(world.boot + 5)
+    assert world.state.jobs[f"main/{passed.id}"].queue.times == [later]
+
+
+def test_at_max_runners_many_pools_get_their_turns_in_order():
+    pools = [pool(name, labels=(name,)) for name in "abcde"]
+    world = World(*pools, forges=[ForgeSpec("main", max_runners=1)])
+    queue(world, "abcde" + "ecadb")
+    assert served(world) == "abcde" + "ecadb"
+
+
+def test_the_warm_runners_of_several_pools_all_give_way_at_max_runners():
+    warm = [pool(name, labels=(name,), min_idle=1, listening=True) for name in "vw"]
+    world = World(*warm, pool("a", labels=("a",)), forges=[ForgeSpec("main", max_runners=2)])
+    world.queue(2, labels=("a",))
+    assert [lease.pool for lease in world.state.leases.values()] == ["a", "a"]
+
+
 def test_max_runners_is_shared_in_the_same_way():
     pools = pool("a", labels=("a",)), pool("b", labels=("b",))
     world = World(*pools, forges=[ForgeSpec("main", max_runners=1)])

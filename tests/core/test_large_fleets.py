@@ -1,6 +1,7 @@
 """Work follows what changed, and a long read holds up nobody."""
 
 from hostler.core import events as e
+from hostler.core.accounting import backlog
 from hostler.core.actions import CreateMachine, ReadDemand
 from hostler.core.reports import Demand, JobState
 from hostler.core.scaling.bipartite import Matching
@@ -15,13 +16,26 @@ def test_an_event_rematches_only_the_pools_that_share_jobs_with_its_own(monkeypa
     tried, push = set(), Matching.push
 
     def noting(matching, queue, *rest):
-        tried.update(queue.labels)
+        tried.update(*queue.by_labels)
         return push(matching, queue, *rest)
 
     monkeypatch.setattr(Matching, "push", noting)
     world.queue(labels=("a",))
     assert tried == {"a", "b"}
-    assert [world.state.pools[name].backlog["main"] for name in "cd"] == [4, 4]
+    assert [backlog.total(world.state.pools[name]) for name in "cd"] == [4, 4]
+
+
+def test_sets_of_labels_that_the_same_pools_have_share_a_queue_and_are_counted_apart():
+    world = World(pool(labels=("a", "b")), pool("other", labels=("a", "c")))
+    for labels in ("b", "ab", "b", "a"):
+        world.queue(labels=labels)
+    assert [len(queue.jobs) for queue in world.state.forges["main"].queues.values()] == [3, 1]
+    assert [each.message for each in world.decisions if each.kind == "lease.waiting"] == [
+        "1 queued on main for [b]",
+        "1 queued on main for [a, b]",
+        "2 queued on main for [b]",
+        "1 queued on main for [a]",
+    ]
 
 
 def test_jobs_sent_ahead_of_their_read_count_as_shown_by_it():

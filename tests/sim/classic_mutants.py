@@ -71,8 +71,8 @@ CLASSIC = [
         "always the first matching pool",
         (9,),
         routing.offering,
-        "pool.spec.offers[name])",
-        "pool.spec.offers[name])[:1]",
+        "sorted(declaring(forge, labels))",
+        "sorted(declaring(forge, labels))[:1]",
     ),
     Mutant(
         "deleting machines left out of the cap",

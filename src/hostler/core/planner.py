@@ -13,7 +13,7 @@ from hostler.core.lifecycle import (
 )
 from hostler.core.model.state import PoolState, State
 from hostler.core.model.structures import Wake
-from hostler.core.scaling import advertising, blockers, fairness, match, place
+from hostler.core.scaling import advertising, blockers, fairness, match, place, runner_cap, scope
 from hostler.core.scaling.scale_down import scale_down
 from hostler.core.scaling.scale_up import scale_up
 from hostler.core.warm import warm_target
@@ -73,10 +73,8 @@ def _passes(state: State) -> dict[PoolState, None]:
     due_caps, state.due_caps = state.due_caps, {}
     for cap in [cap for cap in due_caps if cap.pool]:  # its line is also at its providers' caps
         due_caps.update(dict.fromkeys(cap.pool.capped if cap.pool else ()))
-    for cap in state.capped:
-        if cap.line or cap.withheld or cap.holds:
-            pools.update(dict.fromkeys(fairness.contenders(state, cap, cap in due_caps)))
-    pools.update(fairness.entangled(state))
+    matched = [pool for changed in forges.values() for pool in changed]
+    shared = scope.widen(state, pools, matched, due_caps) if state.capped else []
     ordered = _in_order(pools)
     for pool in ordered:
         warm_target.refresh(state, pool)
@@ -86,9 +84,8 @@ def _passes(state: State) -> dict[PoolState, None]:
         capacity.promise(state, pool)
         match.withdraw_stuck(state, pool)
         for name in pool.spec.offers:
-            if (due := forges.setdefault(state.forges[name], {})) is not None:
-                due[pool] = None
-    match.match(state, forges, ordered)
+            forges.setdefault(state.forges[name], {})[pool] = None
+    pools.update(match.match(state, forges, ordered, shared))
     pools.update(state.due_pools)
     for pool in _in_order(pools):
         place.place(state, pool)
@@ -99,15 +96,18 @@ def _passes(state: State) -> dict[PoolState, None]:
         fairness.offer_the_rest(state, cap, pools)
     for pool in pools if state.capped else ():
         fairness.line_up(state, pool)
-    for cap in state.capped:
+    for cap in shared:
         if cap.line or cap.contested:
             fairness.note_contest(state, cap)
+    for forge in state.forges.values():
+        if forge.spec.max_runners is not None:
+            runner_cap.note_contest(state, forge)
     if state.advert_groups:
         advertising.mark_changed(state, pools)
         for cap in due_caps:
             advertising.mark_changed(state, caps.pools_under(state, cap)[:1])
-        for forge, changed in forges.items():
-            advertising.mark_changed(state, forge.pools if changed is None else changed)
+        for changed in forges.values():
+            advertising.mark_changed(state, changed)
     return pools
 
 

@@ -7,6 +7,7 @@ and brings the counts and the indexes up to date in the same call, so they canno
 - `removal.py` finds the machines that may go.
 - `indexes.py` files leases, runners and jobs.
 - `routing.py` says which pools fit a job, and `subpools.py` gives each shape its part of one.
+- `backlog.py` counts the jobs that have no runner or lease.
 - `caps.py` counts against the caps that are shared, in machines, CPUs and memory.
 - `memory_floors.py` remembers the jobs that have outgrown their memory.
 - `backoff.py`, `budget.py` and `quotas.py` hold back failing, costly and over-quota work.

@@ -58,7 +58,7 @@ def clear(state: State, key: ProblemKey) -> None:
         state.decisions.append(
             Decision(state.now, "problem.over", Reason.PROBLEM_OVER(problem.message))
         )
-        _replan(state)
+        _replan(state, key)
 
 
 def fail(
@@ -89,7 +89,7 @@ def fail(
     else:
         wait = delay(problem.failures, 1.0) if problem.failures > 1 else 0.0
     pause(state, problem, state.now + max(wait, _paid_delay(state, problem)))
-    _replan(state)
+    _replan(state, key)
 
 
 def _owe_a_retry(state: State, pool: PoolState, provider: str) -> None:
@@ -207,7 +207,7 @@ def review(state: State, problem: Problem) -> None:
     if problem.failures and state.wait_until(
         problem.until + FORGOTTEN_AFTER, Wake.PROBLEM, problem.id
     ):
-        _replan(state)
+        _replan(state, problem.id)
     else:
         clear(state, problem.id)
 
@@ -245,5 +245,10 @@ def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
     record.next_call_at = state.now + max(wait, fault.retry_after)
 
 
-def _replan(state: State) -> None:
-    state.replan_each(state.pools.values())
+def _replan(state: State, key: ProblemKey) -> None:
+    """Replan the pool that a problem names, and whoever is next at its caps, or else all pools."""
+    if pool := state.pools.get(key.pool):
+        state.replan_each(pool.with_subpools)
+        state.due_caps.update(dict.fromkeys(pool.capped))
+    else:
+        state.replan_each(state.pools.values())

@@ -61,7 +61,7 @@ def detach(state: State, pool: PoolState) -> None:
     for source in pool.spec.sources:
         state.providers[source.provider].pools.remove(pool)
     for cap in pool.capped:
-        cap.line.pop(pool, None)
+        cap.line.discard(pool)
         cap.withheld.pop(pool, None)
 
 
@@ -136,7 +136,7 @@ def is_out_of_reach(state: State, cap: SharedCap, pool: PoolState) -> bool:
     if not cap.weighs:
         return False
     kept: dict[Machine, None] = {}
-    for lease in (x for name in state.spec.pools for x in state.pools[name].keys.values()):
+    for lease in (x for x in state.callers if state.pool_of(x).keys.get(x.key) is x):
         is_long = not state.wait_until(lease.created_at + LONG_LEASE, Wake.POOL, pool.spec.name)
         if is_long and lease.category is Category.ON_MACHINE:
             kept[state.machines[lease.machine]] = None

@@ -35,11 +35,18 @@ def supply(forge: ForgeState, pool: PoolState, repo: str) -> RunnerSupply:
 
 
 def queue_key(state: State, forge: ForgeState, job: Job) -> QueueKey:
-    """Return the key of the job's queue. Jobs in one queue can take the same runners."""
+    """Return the key of the job's queue. Jobs in one queue can take the same runners.
+
+    So sets of labels that the same pools have share a queue. They are kept apart if the forge
+    counts jobs by their labels, or if a job may get a subpool, whose runners have just its labels.
+    """
     fenced = forge.fenced and any(
         job.forge in pool.spec.fenced for pool in routing.offering(state, forge, job.labels)
     )
-    return job.labels, job.repo if fenced else "", job.tried_in, job.ram if job.handle else 0.0
+    pools = routing.declaring(forge, job.labels)
+    may_grow = forge.shaped and any(forge.declared[each].spec.grow_on_oom for each in pools)
+    kind = job.labels if not pools or may_grow or job.anonymous or job.counted else pools
+    return kind, job.repo if fenced else "", job.tried_in, job.ram if job.handle else 0.0
 
 
 def _lease_category(lease: Lease) -> Category | None:
@@ -61,6 +68,10 @@ def index_lease(state: State, lease: Lease) -> None:
     if lease.forge and (old is None or new is None):
         state.forges[lease.forge].leases += 1 if old is None else -1
         state.rematch(state.forges[lease.forge], pool)
+    elif not lease.forge and old is None:
+        state.callers[lease] = None
+    elif new is None:
+        del state.callers[lease]
     if pool.root.deferred and not lease.forge:  # a shape with a caller keeps its place
         state.due_deferred[pool.root] = None
     pool.leases += (new not in UNADMITTED) - (old not in UNADMITTED)
@@ -175,7 +186,10 @@ def unindex_job(state: State, job: Job) -> None:
         del queue.times[queue.jobs.position(job)]
         queue.jobs.remove(job)
         queue.grown -= bool(job.ram)
-        state.rematch(forge, *(pool for pool, _ in queue.takers))
+        queue.by_labels[job.labels] -= 1
+        if not queue.by_labels[job.labels]:
+            del queue.by_labels[job.labels]
+        routing.rematch(state, forge, queue)
         if not queue.jobs:
             del forge.queues[queue.key]
             routing.unroute(state, forge, queue)
@@ -209,14 +223,16 @@ def index_job(state: State, job: Job) -> None:
         queue = forge.queues.get(key)
         if queue is None:
             number = state.ids.serial()
-            queue = forge.queues[key] = Queue(key, *key[:3], number, number)
+            queue = forge.queues[key] = Queue(key, key[1], number, number)
         queue.jobs.add(job)
         insort(queue.times, job.waits_since)
         job.queue = queue
         queue.grown += bool(ram)
+        queue.by_labels[job.labels] += 1
         if len(queue.jobs) == 1 or routing.floor_of(queue) != queue.ram:
             routing.route(state, forge, queue)
-        state.rematch(forge, *queue.fits)
+        else:
+            routing.rematch(state, forge, queue)
 
 
 def _screen(state: State, forge: ForgeState, job: Job, wanted: bool) -> bool:

@@ -4,10 +4,11 @@ A shape beyond `max_in_use` is *deferred* until a subpool is dropped. So that on
 the shapes in use are deferred behind it.
 """
 
+from collections.abc import Sequence
 from itertools import islice
 
 from hostler.core import fences
-from hostler.core.accounting import memory_floors, subpools
+from hostler.core.accounting import backlog, memory_floors, subpools
 from hostler.core.model.records import Job
 from hostler.core.model.state import ForgeState, PoolState, Queue, State, Target
 from hostler.core.shapes import MENU
@@ -16,10 +17,18 @@ from hostler.core.spec import Labels
 MAX_LOOKAHEAD = 100  # jobs at the front of a queue, for one that needs more memory
 
 
+def declaring(forge: ForgeState, labels: Labels) -> frozenset[int]:
+    """Return the positions in `forge.declared` of the pools that have all these labels."""
+    if not labels:
+        return frozenset(range(len(forge.declared)))
+    rarest, *others = sorted((forge.with_label.get(label, set()) for label in labels), key=len)
+    return frozenset(rarest.intersection(*others))
+
+
 def offering(state: State, forge: ForgeState, labels: Labels) -> tuple[PoolState, ...]:
     """Return the pools that have these labels or allow their shape, for whatever repository."""
     name = forge.spec.name
-    found = tuple(pool for pool in forge.declared if labels <= pool.spec.offers[name])
+    found = tuple(forge.declared[position] for position in sorted(declaring(forge, labels)))
     if found or not forge.shaped:
         return found
     return tuple(pool for pool in forge.shaped if subpools.refusal(state, pool, name, labels) == "")
@@ -68,14 +77,30 @@ def route(state: State, forge: ForgeState, queue: Queue) -> None:
             fits.append(subpool)
         else:
             lacking.append(pool)
-    queue.fits = tuple(fits)
+    if tuple(fits) != before:
+        backlog.record(state, forge, queue, 0)
+    queue.fits, queue.shares_a_cap = tuple(fits), any(pool.shares_a_cap for pool in fits)
     _defer(state, forge, queue, lacking, was_blocked=not before)
     state.maybe_unused.update({pool: None for pool in before if pool.shape and pool not in fits})
     queue.targets = tuple(target(forge, pool, job.repo) for pool in fits)
-    queue.takers = tuple(dict.fromkeys(queue.targets + queue.takers))
+    queue.set_takers(dict.fromkeys(queue.targets + queue.takers))
     for pool in fits:
         forge.queues_of.setdefault(pool, {})[queue] = None
-    state.rematch(forge, *before, *fits)
+    state.rematch(forge, *before)
+    rematch(state, forge, queue)
+
+
+def open_takers(forge: ForgeState, queue: Queue) -> Sequence[Target]:
+    """Return the queue's takers, less pools that are full and need their runners for other jobs."""
+    if len(queue.takers) < 2:
+        return queue.takers
+    pools = queue.positions.keys() & forge.open_pools
+    return [queue.takers[position] for position in sorted(map(queue.positions.__getitem__, pools))]
+
+
+def rematch(state: State, forge: ForgeState, queue: Queue) -> None:
+    """Have this step match the queue's jobs again. Any one of its pools leads the match to it."""
+    state.rematch(forge, *(pool for pool, _ in (*queue.takers[:1], *open_takers(forge, queue))))
 
 
 def _subpool(state: State, pool: PoolState, queue: Queue, key: str) -> PoolState | None:
@@ -136,6 +161,7 @@ def is_deferred(forge: ForgeState, queue: Queue) -> bool:
 
 def unroute(state: State, forge: ForgeState, queue: Queue) -> None:
     """Forget a queue whose last job has left."""
+    backlog.record(state, forge, queue, 0)
     for pool, _ in queue.takers:
         del forge.queues_of[pool][queue]
         if pool.shape:

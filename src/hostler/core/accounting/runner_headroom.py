@@ -1,7 +1,5 @@
 """Work out how many more runners may be started for one forge in one pool."""
 
-from math import inf
-
 from hostler.core.accounting import backoff, capacity
 from hostler.core.model.problem_keys import ProblemKey, ProblemKind, runner_backoffs
 from hostler.core.model.records import tenant_name
@@ -19,8 +17,7 @@ def startable(state: State, forge: ForgeState, target: Target) -> float:
     """Return how many runners the pauses, backoffs and `max_runners` allow, whatever the room."""
     if state.stopping or target[0].paused:
         return 0
-    cap = forge.spec.max_runners
-    left = inf if cap is None else max(0, cap - forge.leases)
+    left = forge.runners_left
     if left and state.problems:
         return min(left, backoff.attempts_allowed(state, backoffs(forge.spec.name, target)))
     return left

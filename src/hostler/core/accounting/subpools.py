@@ -156,7 +156,7 @@ def _add(state: State, pool: PoolState, key: str) -> PoolState:
     for forge in (state.forges[each] for each in spec.offers):
         forge.pools.append(subpool)
         if key.endswith(MENU):
-            forge.declared.append(subpool)
+            forge.declare(subpool)
     if group := state.advert_groups.get(pool):
         state.advert_groups[subpool] = group
     state.replan(subpool)
@@ -196,7 +196,7 @@ def drop(state: State, subpool: PoolState) -> None:
     del state.pools[name], subpool.root.subpools[subpool.shape]
     caps.detach(state, subpool)
     state.advert_groups.pop(subpool, None)
-    for due in (state.due_pools, *filter(None, state.due_forges.values())):
+    for due in (state.due_pools, *state.due_forges.values()):
         due.pop(subpool, None)
     for forge in state.forges.values():
         if forge.spec.name in subpool.spec.offers:
@@ -204,8 +204,9 @@ def drop(state: State, subpool: PoolState) -> None:
         for target in forge.supplies_of.pop(subpool, ()):
             del forge.runner_supply[target]
         for queue in forge.queues_of.pop(subpool, ()):
-            queue.takers = tuple(target for target in queue.takers if target[0] is not subpool)
-        forge.backlogged.pop(subpool, None)
+            queue.set_takers(target for target in queue.takers if target[0] is not subpool)
+        forge.backlogged.discard(subpool)
+        forge.open_pools.discard(subpool)
         forge.jobless.pop(name, None)
         del forge.serving[name]
     state.forget(f"pool/{name}")

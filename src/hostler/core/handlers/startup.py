@@ -126,7 +126,6 @@ def configure(state: State, spec: Spec) -> None:
     advertising.link(state)
     _index_everything(state)
     state.due_pools = dict.fromkeys(state.pools.values())
-    state.due_forges = dict.fromkeys(state.forges.values())
     for name in state.forges:
         state.forges[name].last_stored = state.ids.last
         state.timers.set((Wake.READ_JOBS, name), state.now)
@@ -168,7 +167,7 @@ def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
         caps.attach(state, pool)
         for forge in (state.forges[each] for each in entry.offers):
             forge.pools.append(pool)
-            forge.declared.append(pool)
+            forge.declare(pool)
             if forge.spec.name in entry.fenced:
                 forge.fenced.append(pool)
             if entry.shapes:
@@ -185,6 +184,8 @@ def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
     for pools in (pools for pools in sharing if len(pools) > 1):
         for pool in pools:
             pool.shares_a_cap = True
+    limited = {pool for forge in forges for pool in forge.pools}
+    state.watched_caps = [cap for cap in state.capped if cap.provider or cap.pool in limited]
 
 
 def _provider(new: ProviderState, old: ProviderState | None) -> ProviderState:
@@ -207,7 +208,7 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
 
 def _index_everything(state: State) -> None:
     state.leases_on = {key: {} for key in state.machines}
-    state.pins = {}
+    state.pins, state.callers = {}, {}
     for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
         if machine.size is None:  # it was made before its provider's sizes were needed
             machine.size = next(iter(state.pool_of(machine).sizes.get(machine.provider, ())), None)

@@ -7,7 +7,7 @@ original. The others are duplicates, which are neither demand nor history.
 from collections import Counter
 
 from hostler.core import fences
-from hostler.core.accounting import indexes, routing, runner_headroom
+from hostler.core.accounting import backlog, indexes, routing, runner_headroom
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Job
 from hostler.core.model.state import ForgeState, PoolState, State
@@ -39,7 +39,7 @@ def review(state: State, forge: ForgeState, began: float) -> None:
             _take_over(state, job, original)
         elif original.queue is not None:
             full = original.queue.fits
-            if all(pool.backlog.get(original.forge, 0) > given[pool] for pool in full):
+            if all(backlog.at(pool, original.forge) > given[pool] for pool in full):
                 for pool in pools:
                     if (
                         runner_headroom.room(state, forge, routing.target(forge, pool, job.repo))

@@ -34,8 +34,8 @@ def is_worthwhile(state: State, machine: Machine) -> bool:
     if pool.shape and pool.root.deferred:  # another shape waits for its place
         return False
     # It would keep its room under a shared cap out of turn.
-    lines = (cap.line.items() for cap in caps.over(state, pool, machine.provider))
-    if any(other is not pool and rank != WARM for line in lines for other, rank in line):
+    lines = (cap.line.before(WARM) for cap in caps.over(state, pool, machine.provider))
+    if any(other is not pool for line in lines for other in line):
         return False
     throttles = (ProblemKind.PROVIDER_THROTTLES(machine.provider),)
     if provider.bucket.ready_at() > state.now or backoff.blocking(state, throttles):

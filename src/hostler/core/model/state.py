@@ -28,12 +28,11 @@ from hostler.core.model.records import (
     Record,
     Runner,
 )
-from hostler.core.model.structures import Fifo, Timers, Wake
+from hostler.core.model.structures import Fifo, Line, Rank, Timers, Wake
 from hostler.core.sizes import Size
 from hostler.core.spec import ForgeSpec, Labels, PoolSpec, ProviderSpec, Spec
 from hostler.util.token_bucket import TokenBucket
 
-Rank = tuple[float, int]  # since when someone waits, and their sequence; lower goes first
 WARM: Rank = (inf, 0)  # of a pool that wants only a spare machine
 
 
@@ -84,7 +83,7 @@ class SharedCap:
     holds: dict["PoolState", int] = field(default_factory=dict)  # the same, in machines
     blocked_for: "PoolState | None" = None  # it holds more than is free or leaving
     contested: bool = False  # a pool waits for room under it
-    line: dict["PoolState", Rank] = field(default_factory=dict)  # those that want a machine
+    line: Line["PoolState"] = field(default_factory=Line)  # those that want a machine
     least: Load = NO_LIMIT  # none of them needs less
     unfilled: dict[str, Machine] = field(default_factory=dict)  # idle, kept, or with a free slot
     withheld: dict["PoolState", None] = field(default_factory=dict)  # from their free slots
@@ -157,9 +156,9 @@ class PoolState:
     avoiding: dict[str, Lease] = field(default_factory=dict)
     keys: dict[str, Lease] = field(default_factory=dict)
     promises: dict[SharedCap, int] = field(default_factory=dict)  # in machines
-    backlog: dict[str, int] = field(default_factory=dict)  # by forge, jobs with no lease
+    backlog: dict[str, dict["Queue", None]] = field(default_factory=dict)  # see `backlog.py`
     turn: int = 0  # of its callers
-    oldest: dict[str, Rank] = field(default_factory=dict)  # by forge, the first of those
+    oldest: dict[str, Rank] = field(default_factory=dict)  # by forge, the first job of that
     leases: int = 0  # admitted ones
     runners: int = 0
     capped: dict[SharedCap, Load] = field(default_factory=dict)  # with what one machine takes
@@ -215,28 +214,35 @@ class Departure:
     settled: tuple[str, Claim] | None = None  # the runner that is taken to have it
 
 
-# The labels, the repository, the pools left out, and the memory of jobs that can be pinned.
-QueueKey = tuple[Labels, str, tuple[str, ...], float]
+# The labels or the pools that have them, the repository, the pools left out, and the memory of jobs
+# that can be pinned. See `indexes.queue_key`.
+QueueKey = tuple[Labels | frozenset[int], str, tuple[str, ...], float]
 
 
 @dataclass(slots=True, eq=False)
 class Queue:
-    """A forge's queued jobs with one set of labels and, where a fence matters, one repository."""
+    """A forge's queued jobs that can take the same runners."""
 
     key: QueueKey
-    labels: Labels
-    repo: str
-    tried_in: tuple[str, ...]  # pools that fit its jobs, and are left out for now
+    repo: str  # where a fence matters
     number: int  # its order among the forge's queues
     turn: int
     fits: tuple[PoolState, ...] = ()  # where its leases are opened
     targets: tuple[Target, ...] = ()  # one for each of those
     takers: tuple[Target, ...] = ()  # those, and any that it had before it grew or was deferred
+    positions: dict[PoolState, int] = field(default_factory=dict)  # in `takers`
+    shares_a_cap: bool = False  # one of the pools that it fits does
+    unmatched: int = 0  # its jobs that had no runner or lease at its last match
     grown: int = 0  # its jobs that need more memory than their labels give
     front: int = 1  # how many of its jobs its pools could start at once
     ram: float = 0.0  # what its next runners get for their sake
     jobs: Fifo[Job] = field(default_factory=Fifo)
     times: list[float] = field(default_factory=list)  # one for each job; see `fairness`
+    by_labels: Counter[Labels] = field(default_factory=Counter)  # its jobs
+
+    def set_takers(self, takers: Iterable[Target]) -> None:
+        self.takers = tuple(takers)
+        self.positions = {pool: position for position, (pool, _) in enumerate(self.takers)}
 
 
 @dataclass(slots=True, eq=False)
@@ -248,6 +254,10 @@ class RunnerSupply:
     waiting: Fifo[Lease] = field(default_factory=Fifo)
     wanted: dict[str, Runner] = field(default_factory=dict)
     spare: dict[str, Runner] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.waiting) + len(self.wanted) + len(self.spare)
 
 
 @dataclass(slots=True, eq=False)
@@ -268,6 +278,7 @@ class ForgeState:
     spec: ForgeSpec
     pools: list[PoolState] = field(default_factory=list)
     declared: list[PoolState] = field(default_factory=list)  # those whose labels the config has
+    with_label: dict[str, set[int]] = field(default_factory=dict)  # their positions in that list
     fenced: list[PoolState] = field(default_factory=list)  # those of them that are
     shaped: list[PoolState] = field(default_factory=list)  # and those that allow shapes
     same_server: list["ForgeState"] = field(default_factory=list)  # the other forges there
@@ -289,7 +300,10 @@ class ForgeState:
     # By labels, a counted job that was never given, and that a lower count has hidden since.
     uncounted: dict[Labels, Job] = field(default_factory=dict)
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
-    backlogged: dict[PoolState, None] = field(default_factory=dict)
+    # The pools that may have a runner or room for a job that fits others too. See `match.py`.
+    open_pools: set[PoolState] = field(default_factory=set)
+    backlogged: Line[PoolState] = field(default_factory=Line)  # at `max_runners`
+    contest: tuple[float, int] | None = None  # see `runner_cap.note_contest`
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
     complete_at: float = NEVER  # when the last such read began
@@ -304,6 +318,18 @@ class ForgeState:
         name = self.spec.name
         self.reading = Poll((Wake.READ_JOBS, name), ProblemKind.READ_JOBS(name))
         self.listing = Poll((Wake.LIST_RUNNERS, name), ProblemKind.LIST_RUNNERS(name))
+
+    @property
+    def runners_left(self) -> float:
+        """How many more leases `max_runners` allows."""
+        cap = self.spec.max_runners
+        return inf if cap is None else max(0, cap - self.leases)
+
+    def declare(self, pool: PoolState) -> None:
+        """Add a pool whose labels the config has."""
+        for label in pool.spec.offers[self.spec.name]:
+            self.with_label.setdefault(label, set()).add(len(self.declared))
+        self.declared.append(pool)
 
 
 @dataclass(slots=True, eq=False)
@@ -349,8 +375,11 @@ class State:
         self.pools: dict[str, PoolState] = {}
         self.providers: dict[str, ProviderState] = {}
         self.capped: list[SharedCap] = []
+        # Those that every pass looks at: the providers', and any whose pools have `max_runners`.
+        self.watched_caps: list[SharedCap] = []
         self.forges: dict[str, ForgeState] = {}
         self.leases_on: dict[str, dict[int, Lease]] = {}  # by machine, then slot
+        self.callers: dict[Lease, None] = {}  # the leases that are not for a runner
         self.runner_of: dict[str, Runner] = {}  # by lease
         self.pins: dict[str, Runner] = {}  # by job
         self.advert_groups: dict[PoolState, AdvertGroup] = {}
@@ -366,8 +395,8 @@ class State:
         self.due_caps: dict[SharedCap, None] = {}  # the room under them has changed
         self.maybe_unused: dict[PoolState, None] = {}  # subpools
         self.due_deferred: dict[PoolState, None] = {}  # their waiting shapes may have a place now
-        # With the pools whose demand or runners changed there. None stands for them all.
-        self.due_forges: dict[ForgeState, dict[PoolState, None] | None] = {}
+        # With the pools whose demand or runners changed there.
+        self.due_forges: dict[ForgeState, dict[PoolState, None]] = {}
         self.due_adverts: dict[AdvertGroup, None] = {}
         self.expiring: dict[Lease, None] = {}  # waits whose time is up, unless placed this step
 
@@ -402,9 +431,9 @@ class State:
 
     def rematch(self, forge: ForgeState, *pools: PoolState) -> None:
         """Have this step match the forge's jobs again, for these pools."""
-        if (due := self.due_forges.setdefault(forge, {})) is not None:
-            for pool in pools:
-                due[pool] = None
+        due = self.due_forges.setdefault(forge, {})
+        for pool in pools:
+            due[pool] = None
 
     def name(self, kind: str) -> str:
         """Return a new id for a machine ("m") or a runner ("r")."""

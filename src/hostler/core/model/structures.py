@@ -1,15 +1,19 @@
-"""A queue and a set of timers whose operations stay cheap however large the fleet is."""
+"""A queue, a line and a set of timers whose operations stay cheap however large the fleet is."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from enum import StrEnum
 from heapq import heapify, heappop, heappush
+from itertools import count, islice
 from math import inf
 from typing import Generic, TypeVar
 
 from hostler.core.model.records import Job, Lease
 
 T = TypeVar("T", Job, Lease)
+M = TypeVar("M")
+
+Rank = tuple[float, int]  # since when someone waits, and their sequence; lower goes first
 
 
 class Fifo(Generic[T]):
@@ -40,6 +44,45 @@ class Fifo(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return map(self.members.__getitem__, self.sequences)
+
+
+class Line(Generic[M]):
+    """Members in the order of their ranks. Among equals, the first to have joined is first."""
+
+    __slots__ = ("_entries", "_sorted", "_tickets")
+
+    def __init__(self) -> None:
+        self._entries: dict[M, tuple[Rank, int, M]] = {}
+        self._sorted: list[tuple[Rank, int, M]] = []
+        self._tickets = count()
+
+    def put(self, member: M, rank: Rank) -> None:
+        """Add a member, or give it a new rank."""
+        old = self._entries.get(member)
+        if old is None or old[0] != rank:
+            self.discard(member)
+            self._entries[member] = rank, old[1] if old else next(self._tickets), member
+            insort(self._sorted, self._entries[member])
+
+    def discard(self, member: M) -> None:
+        if entry := self._entries.pop(member, None):
+            del self._sorted[bisect_left(self._sorted, entry[:2])]
+
+    def before(self, rank: Rank) -> Iterator[M]:
+        """Yield the members whose rank is lower than this."""
+        return islice(self, bisect_left(self._sorted, (rank,)))
+
+    def __getitem__(self, member: M) -> Rank:
+        return self._entries[member][0]
+
+    def __contains__(self, member: M) -> bool:
+        return member in self._entries
+
+    def __len__(self) -> int:
+        return len(self._sorted)
+
+    def __iter__(self) -> Iterator[M]:
+        return (member for _, _, member in self._sorted)
 
 
 class Wake(StrEnum):

@@ -73,7 +73,7 @@ def _supplies(
         ours = [*supply.wanted.values(), *supply.spare.values()]
         ours.sort(key=lambda runner: (runner.state is not RunnerState.LISTENING, runner.since))
         runners[target], leases[target] = list(ours), list(supply.waiting)
-    matching = Matching(forge, None)
+    matching = Matching(forge, {}, {each: each.takers for each in forge.queues.values()})
     limits: dict[Target, int] = {}
     found: list[tuple[PoolState, Supply]] = []
     earlier: list[tuple[PoolState, Supply]] = []

@@ -8,8 +8,10 @@
    `scale_down.py` deletes idle machines.
 
 The other modules are for pools that compete. `fairness.py` orders them at a shared cap,
-`yielding.py` frees capacity for the one that is first, and `dedication.py` does the same among
-repositories. `advertising.py` and `allotment.py` tell GitHub's scale sets how many jobs to send.
+`runner_cap.py` keeps their line at a forge's `max_runners`, and `scope.py` says which of them a
+pass must plan. `yielding.py` frees capacity for the one that is first, and `dedication.py` does the
+same among repositories. `advertising.py` and `allotment.py` tell GitHub's scale sets how many jobs
+to send.
 
 `blockers.py` says why a pool keeps someone waiting.
 """

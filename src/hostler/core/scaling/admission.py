@@ -1,13 +1,14 @@
 """Open leases for the jobs and callers that have none, within each pool's headroom.
 
-Forges, sets of labels and callers take turns. Where pools share a cap, `fairness.py` gives the
+Forges, queues and callers take turns. Where pools share a cap, `fairness.py` gives the
 order instead, and whoever finds no room asks `yielding.py` for it before anyone later is served.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from heapq import heapify, heappop, heappush
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
 
 from hostler.core.accounting import (
     backoff,
@@ -19,7 +20,8 @@ from hostler.core.accounting import (
 )
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import CALLERS, NEVER, LeaseState, tenant_name
-from hostler.core.model.state import ForgeState, PoolState, Queue, Rank, State, Target
+from hostler.core.model.state import ForgeState, PoolState, Queue, SharedCap, State, Target
+from hostler.core.model.structures import Rank
 from hostler.core.scaling import fairness
 from hostler.core.scaling.bipartite import Matching
 from hostler.core.scaling.dedication import DedicatedCapacity
@@ -36,46 +38,63 @@ def open_for_runner(state: State, forge: ForgeState, target: Target, reason: Mes
 
 
 def open_in_turn(
-    state: State, matchings: dict[ForgeState, Matching], pools: list[PoolState]
+    state: State,
+    matchings: Sequence[Matching],
+    pools: list[PoolState],
+    caps: list[SharedCap],
+    call: Callable[[ForgeState, PoolState], Matching],
 ) -> None:
-    """Serve the unmatched jobs and the waiting callers one at a time, in order of rank."""
+    """Serve the unmatched jobs and the waiting callers one at a time, in order of rank.
+
+    `call` matches one more pool, whose turn at a forge's `max_runners` has come.
+    """
+    planned = dict.fromkeys(pools)
 
     def is_planned(pool: PoolState) -> bool:
-        offered = (m for forge, m in matchings.items() if forge.spec.name in pool.spec.offers)
-        return pool in pools or any(matching.concerns(pool) for matching in offered)
+        offered = (each for each in matchings if each.forge.spec.name in pool.spec.offers)
+        return pool in planned or any(pool in matching.pools for matching in offered)
 
-    freed, dedicated = FreedCapacity(state, is_planned), DedicatedCapacity(state)
-    asking = dict.fromkeys(pools) | freed.released  # or a hold for a caller would be lost
+    freed, dedicated = FreedCapacity(state, caps, is_planned), DedicatedCapacity(state)
+    asking = planned | freed.released  # or a hold for a caller would be lost
     for pool in asking:
         if pool.capped and (pool.waiting or pool.reserved):
             if freed.released:  # the room that they held is first of all for admitted leases
                 capacity.promise(state, pool)
             freed.find_for_admitted(pool)
-    requesters: list[_Requester] = [
-        _Jobs(state, freed, dedicated, forge, matching, queue)
-        for forge, matching in matchings.items()
-        for queue in matching.unmatched
-        # Most shapes in a long line are, and it would be work in vain to ask for them.
-        if not (len(queue.fits) == 1 and queue.fits[0].shape and freed.is_shut_out(queue.fits[0]))
-    ]
-    requesters += [
-        _Callers(state, freed, dedicated, pool) for pool in asking if pool.pending_admission
-    ]
-    line = [(requester.rank(), number) for number, requester in enumerate(requesters)]
-    heapify(line)
+    line: list[tuple[Rank, int, _Requester]] = []
+    numbers = count()
+
+    def enter(requester: _Requester) -> None:
+        if requester.waiting():
+            heappush(line, (requester.rank(), next(numbers), requester))
+
+    def enter_jobs(matching: Matching) -> Matching:
+        for queue in matching.unmatched:
+            # Most shapes in a long line are, and it would be work in vain to ask for them.
+            only = queue.fits[0] if len(queue.fits) == 1 else None
+            if not (only and only.shape and freed.is_shut_out(only)):
+                enter(_Jobs(state, freed, dedicated, matching.forge, matching, queue))
+        return matching
+
+    for matching in matchings:
+        if matching.forge.backlogged and matching.forge.runners_left:
+            enter(_Line(state, freed, dedicated, matching, lambda *turn: enter_jobs(call(*turn))))
+        enter_jobs(matching)
+    for pool in asking:
+        if pool.pending_admission:
+            enter(_Callers(state, freed, dedicated, pool))
     while line:
-        rank, number = heappop(line)
-        requester = requesters[number]
+        rank, number, requester = heappop(line)
         # Its pool may have had a lease meanwhile, and then no longer goes ahead.
         if requester.rank() > rank or (requester.serve() and requester.waiting()):
-            heappush(line, (requester.rank(), number))
-    if state.capped:
+            heappush(line, (requester.rank(), number, requester))
+    if caps:
         freed.finish()
 
 
 @dataclass(slots=True)
 class _Requester(ABC):
-    """One queue's jobs or one pool's callers, who are served one at a time."""
+    """One queue's jobs, one pool's callers or one forge's line, who are served one at a time."""
 
     state: State
     freed: FreedCapacity
@@ -93,9 +112,36 @@ class _Requester(ABC):
     def serve(self) -> bool:
         """Open a lease for the next, or free capacity for it. Return False if neither works."""
 
-    def _among(self, pools: Sequence[PoolState], rank: Rank) -> Rank:
-        first = not any(map(self.freed.has_any, pools))
-        return fairness.among(self.state, pools, rank, first=first)
+
+@dataclass(slots=True)
+class _Line(_Requester):
+    """The pools at a forge's `max_runners` that are not matched yet. Serving one lets it ask."""
+
+    matching: Matching
+    call: Callable[[ForgeState, PoolState], Matching]
+    matched: dict[PoolState, None] = field(init=False)
+    rest: Iterator[PoolState] = field(init=False)
+    first: PoolState | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.matched = dict(self.matching.pools)
+        self.rest = (pool for pool in self.matching.forge.backlogged if pool not in self.matched)
+        self.first = next(self.rest, None)
+
+    def waiting(self) -> int:
+        return self.first is not None
+
+    def rank(self) -> Rank:
+        assert self.first
+        return self.matching.forge.backlogged[self.first]
+
+    def serve(self) -> bool:
+        forge = self.matching.forge
+        if not (self.first and forge.runners_left):
+            return False
+        self.matched |= self.call(forge, self.first).pools
+        self.first = next(self.rest, None)
+        return True
 
 
 @dataclass(slots=True)
@@ -109,7 +155,8 @@ class _Callers(_Requester):
     def rank(self) -> Rank:
         if not self.pool.shares_a_cap:
             return NEVER, self.pool.turn
-        return self._among([self.pool], fairness.of_caller(self.pool, self.placed))
+        rank, first = fairness.of_caller(self.pool, self.placed), not self.freed.has_any(self.pool)
+        return fairness.among(self.state, [self.pool], rank, first=first)
 
     def serve(self) -> bool:
         state, pool = self.state, self.pool
@@ -126,7 +173,8 @@ class _Callers(_Requester):
 
     def _admit(self) -> None:
         state, pool = self.state, self.pool
-        fairness.admitting(state, [pool], fairness.of_caller(pool, 0))
+        if pool.shares_a_cap:
+            fairness.admitting(state, [pool], fairness.of_caller(pool, 0))
         lease = pool.pending_admission.at(0)
         lease.admitted, pool.turn = True, state.ids.serial()
         state.save(lease)
@@ -148,9 +196,10 @@ class _Jobs(_Requester):
         return fairness.of_job(self.queue, len(self.queue.jobs) - self.waiting())
 
     def rank(self) -> Rank:
-        if not any(pool.shares_a_cap for pool in self.queue.fits):
+        if not self.queue.shares_a_cap:
             return NEVER, self.queue.turn
-        return self._among(self.queue.fits, self._next())
+        first = not any(self.freed.has_any(pool) for pool, _ in self.matching.targets(self.queue))
+        return fairness.among(self.state, self.queue.fits, self._next(), first=first)
 
     def serve(self) -> bool:
         if not self.placed:
@@ -167,7 +216,7 @@ class _Jobs(_Requester):
         """Return the pools that could start one more of its runners, each with the tenant."""
         return [
             (pool, tenant_name(self.forge.spec.name, repo))
-            for pool, repo in self.queue.targets
+            for pool, repo in self.matching.targets(self.queue)
             if runner_headroom.startable(self.state, self.forge, (pool, repo)) > self.placed
         ]
 
@@ -179,22 +228,30 @@ class _Jobs(_Requester):
     def _open(self) -> bool:
         """Open a lease in the best pool that has room, and return whether there was one."""
         state, queue, rank = self.state, self.queue, self._next()
-        failed = _failures(state, queue)
+        failed = _failures(state, self.matching.targets(queue)) if len(queue.fits) > 1 else {}
+        labels = queue.jobs.at(len(queue.jobs) - self.waiting()).labels
 
         def preference(target: Target) -> tuple[float, ...]:
             return failed.get(target[0], NEVER), *_preference(self.forge, target)
 
-        target = self.matching.push(queue, self._room, 1, preference)
+        def choices(each: Queue) -> Sequence[Target]:
+            targets = self.matching.targets(each)
+            return sorted(targets, key=preference) if len(targets) > 1 else targets
+
+        target = self.matching.push(queue, choices, self._room, 1)
         if target is None:
             return False
         if failed and target[0] is not (last := max(failed, key=failed.__getitem__)):
             backoff.retried(state, last)
-        fairness.admitting(state, queue.fits, rank)
+        if queue.shares_a_cap:
+            fairness.admitting(state, queue.fits, rank)
         queue.turn = state.ids.serial()
-        labels = ", ".join(sorted(queue.labels))
         whose = f" in {queue.repo}" if queue.repo else ""
         reason = Reason.JOBS_QUEUED(
-            count=len(queue.jobs), forge=self.forge.spec.name, where=whose, labels=labels
+            count=queue.by_labels[labels],
+            forge=self.forge.spec.name,
+            where=whose,
+            labels=", ".join(sorted(labels)),
         )
         open_for_runner(state, self.forge, target, reason)
         return True
@@ -215,9 +272,9 @@ def _preference(forge: ForgeState, target: Target) -> tuple[float, ...]:
     return spare <= pool.level.keep, len(pool.spec.offers[name]), spare <= 0, price, load
 
 
-def _failures(state: State, queue: Queue) -> dict[PoolState, float]:
-    """Return the queue's pools that a retry should avoid, each with the time of its failure."""
-    owing = (pool for pool in queue.fits if pool.memory.retries) if len(queue.fits) > 1 else ()
+def _failures(state: State, targets: Sequence[Target]) -> dict[PoolState, float]:
+    """Return the pools that a retry should avoid, each with the time of its failure."""
+    owing = (pool for pool, _ in targets if pool.memory.retries)
     return {
         pool: at for pool in owing if (at := provider_choice.exhausted_at(state, pool)) != NEVER
     }

@@ -122,7 +122,7 @@ def _limit(state: State, advert: Advert) -> float:
 def _tell(state: State, advert: Advert) -> None:
     forge, pool, held = advert.forge, advert.pool, advert.held
     if (state.stopping or pool.paused) and (supply := forge.runner_supply.get((pool, ""))):
-        held -= len(supply.wanted) + len(supply.spare) + len(supply.waiting)
+        held -= supply.size
     if advert.told != held + advert.free:
         advert.told = held + advert.free
         reason = f"{held} taken, and {advert.free} free"

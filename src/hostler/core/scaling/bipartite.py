@@ -4,39 +4,40 @@ A target is a pool and, if that is fenced, one repository. Jobs of one queue are
 the matching is a flow of counts from queues to targets.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
+from hostler.core.accounting import routing
 from hostler.core.model.state import ForgeState, PoolState, Queue, RunnerSupply, Target
 
 Room = Callable[[Target], int]
+Choices = Callable[[Queue], Sequence[Target]]  # the best first
+Takers = dict[Queue, Sequence[Target]]
 
 
 class Matching:
     """A matching in progress. `load` is by target, and `unmatched` by queue."""
 
-    __slots__ = ("flow", "load", "pools", "unmatched")
+    __slots__ = ("flow", "forge", "load", "pools", "takers", "unmatched")
 
-    def __init__(self, forge: ForgeState, changed: dict[PoolState, None] | None) -> None:
-        """Start an empty matching over the changed pools and those linked to them, or all."""
-        self.pools: dict[PoolState, None] | None = None
-        queues: Iterable[Queue] = forge.queues.values()
-        if changed is not None and forge.spec.max_runners is None:  # a cap ties them all
-            self.pools, queues = linked(forge, changed)
-        self.unmatched = {queue: len(queue.jobs) for queue in queues if queue.takers}
+    def __init__(self, forge: ForgeState, pools: dict[PoolState, None], takers: Takers) -> None:
+        """Start an empty matching over these pools, and these queues with their takers in them."""
+        self.forge, self.pools, self.takers = forge, pools, takers
+        self.unmatched = {queue: len(queue.jobs) for queue in takers}
         self.load: dict[Target, int] = {}
         self.flow: dict[Target, dict[Queue, int]] = {}
 
-    def concerns(self, pool: PoolState) -> bool:
-        """Whether the pool is part of this matching."""
-        return self.pools is None or pool in self.pools
+    def targets(self, queue: Queue) -> Sequence[Target]:
+        """Return those of the queue's takers here in which it may open a lease."""
+        takers, count = self.takers[queue], len(queue.targets)
+        if count == len(queue.takers):
+            return takers
+        return [target for target in takers if queue.positions[target[0]] < count]
 
-    def supplies(self, forge: ForgeState) -> dict[Target, RunnerSupply]:
+    def supplies(self) -> dict[Target, RunnerSupply]:
         """Return the runners and waiting leases of the pools that are part of this matching."""
-        if self.pools is None:
-            return dict(forge.runner_supply)
         found: dict[Target, RunnerSupply] = {}
         for pool in self.pools:
-            found.update(forge.supplies_of.get(pool, ()))
+            found.update(self.forge.supplies_of.get(pool, ()))
         return found
 
     def fill(self, limits: dict[Target, int]) -> None:
@@ -46,30 +47,29 @@ class Matching:
         def room(target: Target) -> int:
             return limits.get(target, 0) - load.get(target, 0)
 
+        not_full = {queue: list(reversed(takers)) for queue, takers in self.takers.items()}
+
+        def choices(queue: Queue) -> Sequence[Target]:
+            """Go straight to a taker with room, if there is one. A full one stays full."""
+            rest = not_full[queue]
+            while rest and room(rest[-1]) <= 0:
+                rest.pop()
+            return rest[-1:] or self.takers[queue]
+
         for queue in sorted(self.unmatched, key=lambda queue: queue.times[0]):
-            while queue in self.unmatched and self.push(queue, room, self.unmatched[queue]):
+            while (most := self.unmatched.get(queue)) and self.push(queue, choices, room, most):
                 pass
 
-    def push(
-        self,
-        start: Queue,
-        room: Room,
-        most: int,
-        preference: Callable[[Target], tuple[float, ...]] | None = None,
-    ) -> Target | None:
+    def push(self, start: Queue, choices: Choices, room: Room, most: int) -> Target | None:
         """Match up to `most` more jobs of `start`, moving other queues' jobs aside if need be.
 
-        Return the target whose load has grown, or None if there is no room. `preference` is given
-        for a new lease, which only the queues' present targets may have.
+        Return the target whose load has grown, or None if there is no room.
         """
         reached_by: dict[Target, Queue] = {}
         leaves: dict[Queue, Target | None] = {start: None}
         frontier = [start]
         for queue in frontier:
-            targets = queue.takers if preference is None else queue.targets
-            if preference is not None and len(targets) > 1:
-                targets = tuple(sorted(targets, key=preference))
-            for target in targets:
+            for target in choices(queue):
                 if target in reached_by:
                     continue
                 reached_by[target] = queue
@@ -111,18 +111,20 @@ class Matching:
 
 def linked(
     forge: ForgeState, changed: dict[PoolState, None]
-) -> tuple[dict[PoolState, None], list[Queue]]:
-    """Return these pools with all that share jobs with them, however indirectly,
+) -> tuple[dict[PoolState, None], Takers]:
+    """Return these pools with the open ones that share jobs with them, however indirectly,
     and their queues.
     """
     pools, frontier = dict(changed), list(changed)
-    queues: dict[int, Queue] = {}
+    takers: Takers = {}
     for pool in frontier:
         for queue in forge.queues_of.get(pool, ()):
-            if queue.number not in queues:
-                queues[queue.number] = queue
-                for other, _ in queue.takers:
+            if queue not in takers:
+                takers[queue] = routing.open_takers(forge, queue)
+                for other, _ in takers[queue]:
                     if other not in pools:
                         pools[other] = None
                         frontier.append(other)
-    return pools, [queues[number] for number in sorted(queues)]
+    if len(takers) > 1:
+        takers = dict(sorted(takers.items(), key=lambda item: item[0].number))
+    return pools, takers

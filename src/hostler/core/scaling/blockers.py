@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from math import inf
 
-from hostler.core.accounting import backoff, budget, capacity, caps
+from hostler.core.accounting import backlog, backoff, budget, capacity, caps
 from hostler.core.model.loads import PARTS
 from hostler.core.model.problem_keys import (
     ProblemKey,
@@ -72,7 +72,7 @@ def unserved(state: State, pool: PoolState) -> int:
     admitted = len(pool.waiting)
     if admitted and not pool.paused:
         admitted = min(admitted, max(0, capacity.shortfall(state, pool, 0)))
-    return sum(pool.backlog.values()) + len(pool.pending_admission) + admitted
+    return backlog.total(pool) + len(pool.pending_admission) + admitted
 
 
 def of_pool(state: State, pool: PoolState) -> list[Blocker]:
@@ -87,7 +87,7 @@ def of_pool(state: State, pool: PoolState) -> list[Blocker]:
         repos = dict.fromkeys(queue.repo for queue in forge.queues_of.get(pool, ()))
         refused = [each for repo in repos if (each := of_repo(state, forge, repo))]
         found += refused if len(refused) == len(repos) > 0 else of_requester(state, pool, forge)
-    if unserved(state, pool) > sum(pool.backlog.values()):
+    if unserved(state, pool) > backlog.total(pool):
         found += of_requester(state, pool, None)
     return sorted(dict.fromkeys(found), key=lambda blocker: blocker.kind.value)
 
@@ -205,7 +205,7 @@ def explain(state: State, pool: PoolState) -> None:
     pool.memory.blocker = kinds
     state.remember(pool)
     if found:
-        waiting = sum(pool.backlog.values()) + len(pool.pending_admission)
+        waiting = backlog.total(pool) + len(pool.pending_admission)
         numbers = f"{waiting} more in line, {capacity.numbers(pool)}"
         message = Message(
             _REASONS.get(found[0].kind, Reason.POOL_BLOCKED), sentence(found), numbers

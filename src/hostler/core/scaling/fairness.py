@@ -15,14 +15,15 @@ counted, its pool would stay at the front for ever. So a queue keeps its jobs' a
 list of its own, and each job that starts removes the oldest of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import inf
 
 from hostler.core.accounting import backoff, budget, capacity, caps, provider_choice, removal
 from hostler.core.model.loads import NO_LIMIT, Load
 from hostler.core.model.problem_keys import ProblemKind, runner_backoffs
 from hostler.core.model.records import Machine, Problem
-from hostler.core.model.state import WARM, PoolState, Queue, Rank, SharedCap, State
+from hostler.core.model.state import WARM, ForgeState, PoolState, Queue, SharedCap, State
+from hostler.core.model.structures import Rank
 from hostler.core.shapes import MENU
 from hostler.core.warm import warm_target
 
@@ -71,7 +72,7 @@ def _failed_at(state: State, pool: PoolState) -> float:
 
 def admitting(state: State, pools: Sequence[PoolState], rank: Rank) -> None:
     """Note that one of these pools admits someone of this rank, so it goes ahead only once."""
-    if any(pool.shares_a_cap for pool in pools) and _goes_ahead(pools, rank[0]):
+    if _goes_ahead(pools, rank[0]):
         for pool in pools:
             pool.memory.passed_until = rank[0]
             state.remember(pool)
@@ -85,9 +86,9 @@ def line_up(state: State, pool: PoolState) -> None:
         if rank is not None and any(_may_create(state, pool, name) for name in providers):
             if cap.weighs and pool not in cap.line:
                 cap.least = Load(*map(min, cap.least if cap.line else NO_LIMIT, need))
-            cap.line[pool] = rank
+            cap.line.put(pool, rank)
         else:
-            cap.line.pop(pool, None)
+            cap.line.discard(pool)
 
 
 def _may_create(state: State, pool: PoolState, provider: str) -> bool:
@@ -101,13 +102,19 @@ def _wants(state: State, pool: PoolState) -> Rank | None:
     if pool.waiting and capacity.shortfall(state, pool, 0) > pool.resumable:
         return ADMITTED
     callers = [among(state, [pool], of_caller(pool, 0))] if pool.pending_admission else []
-    if ranks := [*pool.oldest.values(), *callers]:
+    jobs = (rank for name, rank in pool.oldest.items() if not _waits_at(state.forges[name], pool))
+    if ranks := [*jobs, *callers]:
         return min(ranks)
     spares = pool.level.create and (
         warm_target.listens(pool.spec) or pool.supply < pool.level.create
     )
     parked = pool.spec.warm.min_suspended > len(pool.parked)
     return WARM if spares or parked or capacity.machines_owed(pool) else None
+
+
+def _waits_at(forge: ForgeState, pool: PoolState) -> bool:
+    """Whether the pool is in line at the forge's `max_runners`, where its turn must come first."""
+    return not forge.runners_left and pool in forge.backlogged
 
 
 def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
@@ -122,9 +129,7 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     if not (room.machines > 0 or cap.weighs) or _follows_providers(state, cap):
         return found
     of_pools: dict[SharedCap, float] = {}  # the machines to be had under the pools' own caps
-    for pool in _in_order(cap):
-        if cap.line[pool] == WARM:
-            break
+    for pool in cap.line.before(WARM):
         own = pool.cap if cap.provider else None
         if own and own not in of_pools:
             of_pools[own] = _obtainable(own).machines
@@ -141,23 +146,6 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
         if room.machines <= 0 and not cap.weighs:
             break
     return found
-
-
-def entangled(state: State) -> dict[PoolState, None]:
-    """Return the pools with holds that every pass must plan, so that the holds come out the same.
-
-    A pool that is matched gives up its holds and asks again. Alone, it would come after a later
-    job's hold. And a match at one forge would not ask for its jobs at another.
-    """
-    holders = {pool: None for cap in state.capped for pool in cap.holds}
-    return holders if len(holders) > 1 or any(len(p.spec.offers) > 1 for p in holders) else {}
-
-
-def _in_order(cap: SharedCap) -> Iterator[PoolState]:
-    """Yield the pools in line by rank. Mostly the first is enough, so the rest is sorted late."""
-    if cap.line:
-        yield min(cap.line, key=cap.line.__getitem__)
-        yield from sorted(cap.line, key=cap.line.__getitem__)[1:]
 
 
 def _obtainable(cap: SharedCap) -> Load:
@@ -196,8 +184,8 @@ def note_contest(state: State, cap: SharedCap) -> None:
         contested = bool(cap.holds)
     else:
         contested = any(
-            rank != WARM and _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
-            for pool, rank in cap.line.items()
+            _is_kept_waiting(state, pool) and not capacity.growth(state, pool)
+            for pool in cap.line.before(WARM)
         )
     if contested != cap.contested:
         cap.contested = contested
@@ -214,8 +202,8 @@ def _is_kept_waiting(state: State, pool: PoolState) -> bool:
     ):
         return True
     for forge in (state.forges[name] for name in pool.backlog):
-        cap, backoff_keys = forge.spec.max_runners, runner_backoffs(forge.spec.name, pool.spec.name)
-        if (cap is None or forge.leases < cap) and backoff.attempts_allowed(state, backoff_keys):
+        backoff_keys = runner_backoffs(forge.spec.name, pool.spec.name)
+        if forge.runners_left and backoff.attempts_allowed(state, backoff_keys):
             return True
     return False
 

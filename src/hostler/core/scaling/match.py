@@ -11,11 +11,15 @@ Leases that no job needs are withdrawn, and such runners are marked for retireme
 The forge, not hostler, picks which runner gets which job. So hostler does not pair them. It makes
 sure that there are enough runners for all queued jobs, which is a bipartite matching where pools'
 labels overlap. Step 1 is `fitting` in `accounting/routing.py`, and step 3 is in `admission.py`.
+
+A pass matches the pools that have changed, and those that share jobs with them. It leaves out a
+pool that is *closed*: one that is full, and needs all its runners for jobs that fit nothing else.
 """
 
 from itertools import islice
 
 from hostler.core.accounting import (
+    backlog,
     capacity,
     claims,
     indexes,
@@ -26,34 +30,53 @@ from hostler.core.accounting import (
 from hostler.core.lifecycle import runner_retirement
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import RunnerState
-from hostler.core.model.state import ForgeState, PoolState, Rank, RunnerSupply, State
-from hostler.core.model.structures import Wake
-from hostler.core.scaling import admission, fairness
+from hostler.core.model.state import ForgeState, PoolState, RunnerSupply, SharedCap, State, Target
+from hostler.core.model.structures import Rank, Wake
+from hostler.core.scaling import admission, fairness, runner_cap
 from hostler.core.scaling.bipartite import Matching, linked
 from hostler.core.warm import warm_target
 
 
 def match(
-    state: State, forges: dict[ForgeState, dict[PoolState, None] | None], pools: list[PoolState]
-) -> None:
-    """Run the pass for these forges, each with the pools that have changed there, or
-    None for all.
+    state: State,
+    forges: dict[ForgeState, dict[PoolState, None]],
+    pools: list[PoolState],
+    caps: list[SharedCap],
+) -> dict[PoolState, None]:
+    """Run the pass for these forges, each with the pools that have changed there.
+
+    `pools` are being planned, and `caps` take part. Return more pools to plan: those whose backlog
+    has changed, or whose turn at a forge's `max_runners` has come.
     """
-    matchings = {}
+    matchings: list[Matching] = []
+    affected: dict[PoolState, None] = {}
+
+    def call(forge: ForgeState, pool: PoolState) -> Matching:
+        affected[pool] = None
+        matchings.append(_match_existing(state, forge, {pool: None}))
+        _trim(state, matchings[-1])
+        return matchings[-1]
+
     for forge, changed in forges.items():
+        forge.open_pools.update(changed)
         if state.wait_until(forge.stale_until, Wake.FORGE, forge.spec.name):
             changed = _free_of_stored_jobs(forge, changed)
             if not changed:
                 continue
-        matchings[forge] = _match_existing(state, forge, Matching(forge, changed))
+        matchings.append(_match_existing(state, forge, changed))
     # What was just withdrawn is headroom for the others.
-    for forge, matching in matchings.items():
-        _trim(state, forge, matching)
-    admission.open_in_turn(state, matchings, pools)
-    for forge, matching in matchings.items():
-        _record_backlog(state, forge, matching)
-    for forge, matching in matchings.items():
-        _open_standby(state, forge, matching)
+    for matching in matchings:
+        _trim(state, matching)
+    had_room = [forge for forge in forges if forge.runners_left]
+    admission.open_in_turn(state, tuple(matchings), pools, caps, call)
+    for matching in matchings:
+        if matching.forge in had_room and not matching.forge.runners_left:
+            runner_cap.rematch_warm(state, matching.forge, matching.pools)  # they saw no contest
+        affected |= _record_backlog(state, matching)
+        _note_needs(state, matching)
+    for matching in matchings:
+        _open_standby(state, matching)
+    return affected
 
 
 def withdraw_stuck(state: State, pool: PoolState) -> None:
@@ -91,7 +114,7 @@ def _withdraw_for_a_retry(state: State, pool: PoolState) -> None:
 
 
 def _free_of_stored_jobs(
-    forge: ForgeState, changed: dict[PoolState, None] | None
+    forge: ForgeState, changed: dict[PoolState, None]
 ) -> dict[PoolState, None]:
     """Return the pools that may scale before the first poll after a restart.
 
@@ -102,15 +125,15 @@ def _free_of_stored_jobs(
         return {}
     stored = (queue for queue in forge.queues.values() if queue.number <= forge.last_stored)
     uncertain, _ = linked(forge, {pool: None for queue in stored for pool in queue.fits})
-    pools = forge.pools if changed is None else changed
-    return {pool: None for pool in pools if forge.queues_of.get(pool) and pool not in uncertain}
+    return {pool: None for pool in changed if forge.queues_of.get(pool) and pool not in uncertain}
 
 
-def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matching:
+def _match_existing(state: State, forge: ForgeState, changed: dict[PoolState, None]) -> Matching:
     """Match jobs to runners first and then to waiting leases, so any surplus is in leases."""
+    matching = Matching(forge, *linked(forge, changed))
     if not matching.unmatched:
         return matching
-    limits, supplies = claims.by_target(state, forge), matching.supplies(forge)
+    limits, supplies = claims.by_target(state, forge), matching.supplies()
     for target, supply in supplies.items():
         if supply.wanted or supply.spare:
             limits[target] = limits.get(target, 0) + len(supply.wanted) + len(supply.spare)
@@ -124,10 +147,10 @@ def _match_existing(state: State, forge: ForgeState, matching: Matching) -> Matc
     return matching
 
 
-def _trim(state: State, forge: ForgeState, matching: Matching) -> None:
+def _trim(state: State, matching: Matching) -> None:
     """Withdraw the leases, and mark the runners, that neither a job nor the warm target needs."""
-    claimed = claims.by_target(state, forge)
-    for target, supply in matching.supplies(forge).items():
+    forge, claimed = matching.forge, claims.by_target(state, matching.forge)
+    for target, supply in matching.supplies().items():
         pool, runners = supply.pool, len(supply.wanted) + len(supply.spare)
         if not runners and not supply.waiting:
             del forge.runner_supply[target], forge.supplies_of[pool][target]
@@ -158,15 +181,16 @@ def _mark_spares(state: State, supply: RunnerSupply, wanted: int) -> None:
         indexes.index_runner(state, runner)
 
 
-def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
+def _open_standby(state: State, matching: Matching) -> None:
     """Open leases for the listening runners that a pool's warm target asks for."""
-    for pool in forge.pools if matching.pools is None else matching.pools:
+    forge = matching.forge
+    for pool in matching.pools:
         if not pool.level.create:
             continue
         create, _ = warm_target.standby(state, pool, forge)
         target = pool, ""
         supply = forge.runner_supply.get(target)
-        have = len(supply.wanted) + len(supply.spare) + len(supply.waiting) if supply else 0
+        have = supply.size if supply else 0
         needed = matching.load.get(target, 0) - claims.by_target(state, forge).get(target, 0)
         for _ in range(min(create, max(0, needed) + create - have)):
             if runner_headroom.room(state, forge, target) <= 0:
@@ -176,29 +200,57 @@ def _open_standby(state: State, forge: ForgeState, matching: Matching) -> None:
             admission.open_for_runner(state, forge, target, Reason.STANDBY(pool.level.reason))
 
 
-def _record_backlog(state: State, forge: ForgeState, matching: Matching) -> None:
-    """Tell each pool how many jobs wait for its headroom, and since when the oldest has."""
-    if not matching.unmatched and not forge.backlogged:
-        return
-    name = forge.spec.name
-    before = forge.backlogged if matching.pools is None else matching.pools
-    backlog = {pool: 0 for pool in before if pool in forge.backlogged}
+def _record_backlog(state: State, matching: Matching) -> dict[PoolState, None]:
+    """Tell each pool how many jobs wait for its headroom, and since when the oldest has.
+
+    Return the pools whose number has changed.
+    """
+    changed: dict[PoolState, None] = {}
+    forge, name = matching.forge, matching.forge.spec.name
     oldest: dict[PoolState, Rank] = {}
-    for queue, count in matching.unmatched.items():
-        for pool in queue.fits:
-            backlog[pool] = backlog.get(pool, 0) + count
-        if capped := [pool for pool in queue.fits if pool.capped]:
+    for queue in matching.takers:
+        count = matching.unmatched.get(queue, 0)
+        pools = [pool for pool, _ in matching.targets(queue)]
+        if count != queue.unmatched:
+            backlog.record(state, forge, queue, count)
+            changed |= dict.fromkeys(pools)
+        capped = [pool for pool in pools if pool.capped or forge.spec.max_runners is not None]
+        if count and capped:
             first = fairness.of_job(queue, len(queue.jobs) - count)
             first = fairness.among(state, queue.fits, first)
             oldest |= {pool: min(first, oldest.get(pool, first)) for pool in capped}
-    for pool, count in backlog.items():
-        if pool.backlog.get(name, 0) != count or pool.oldest.get(name) != oldest.get(pool):
+    for pool in matching.pools:
+        if pool.oldest.get(name) != oldest.get(pool):
             state.replan(pool)
-        if count:
-            forge.backlogged[pool], pool.backlog[name] = None, count
-        else:
-            del forge.backlogged[pool], pool.backlog[name]
         if pool in oldest:
             pool.oldest[name] = oldest[pool]
         else:
             pool.oldest.pop(name, None)
+    return changed
+
+
+def _note_needs(state: State, matching: Matching) -> None:
+    """Note which pools wait at the forge's `max_runners`, and which are closed."""
+    forge = matching.forge
+    lending = {
+        pool for (pool, _), flow in matching.flow.items() if any(len(q.takers) > 1 for q in flow)
+    }
+    for pool in matching.pools:
+        runner_cap.line_up(state, forge, pool, can_swap=pool in lending)
+        if pool not in lending and _is_full(pool) and not _has_surplus(state, matching, pool):
+            forge.open_pools.discard(pool)
+
+
+def _is_full(pool: PoolState) -> bool:
+    """Whether the pool's own cap leaves no room for a lease, and no machine would give way."""
+    if capacity.own_room(pool) or pool.kept or pool.spec.dedicates:
+        return False
+    return capacity.spare(pool) + pool.resumable <= 0
+
+
+def _has_surplus(state: State, matching: Matching, pool: PoolState) -> bool:
+    """Whether the pool has a runner, a waiting lease or a claim that no job is matched to."""
+    have: dict[Target, int] = claims.by_target(state, matching.forge)
+    for target, supply in matching.forge.supplies_of.get(pool, {}).items():
+        have[target] = have.get(target, 0) + supply.size
+    return any(each[0] is pool and n > matching.load.get(each, 0) for each, n in have.items())

@@ -16,7 +16,7 @@ by `lifecycle/machines.py`. One that was rebuilt and has not been used needs no 
 
 from itertools import islice
 
-from hostler.core.accounting import backoff, billing, capacity, mutations, removal
+from hostler.core.accounting import backlog, backoff, billing, capacity, mutations, removal
 from hostler.core.lifecycle import draining, drift
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
@@ -43,11 +43,7 @@ def scale_down(state: State, pool: PoolState, to_suspend: int) -> None:
 
 def _make_room(state: State, pool: PoolState) -> None:
     """Delete failed machines that are kept for inspection, if anyone waits for their capacity."""
-    slots = (
-        sum(pool.backlog.values())
-        + len(pool.pending_admission)
-        + capacity.shortfall(state, pool, 0)
-    )
+    slots = backlog.total(pool) + len(pool.pending_admission) + capacity.shortfall(state, pool, 0)
     wanted = capacity.machines_for(pool, slots) - capacity.own_room(pool) - pool.leaving
     for machine in list(islice(pool.kept.values(), max(0, wanted))):
         _delete(state, machine, Reason.CAPACITY_NEEDED(capacity.numbers(pool)))
@@ -105,12 +101,12 @@ def _about_to_be_needed(state: State, pool: PoolState) -> int:
     Their machines are kept, since they would be created again as soon as the forge recovers.
     """
     jobs = 0
-    for forge, count in pool.backlog.items():
+    for forge in pool.backlog:
         problem = state.problems.get(ProblemKind.REGISTER(forge))
         if problem and state.wait_until(
             problem.since + backoff.MAX_DELAY, Wake.POOL, pool.spec.name
         ):
-            jobs += count
+            jobs += backlog.at(pool, forge)
     return jobs
 
 

@@ -19,16 +19,18 @@ from hostler.core.model.transitions import Trigger
 class FreedCapacity:
     """The capacity that one pass counts on being freed, so that each machine goes to one pool.
 
-    The pools that `is_planned` give up their holds, and ask again in their turn.
+    The pools that `is_planned` give up their holds at the `shared` caps, and ask again in turn.
     """
 
-    def __init__(self, state: State, is_planned: Callable[[PoolState], bool]) -> None:
-        self._state = state
+    def __init__(
+        self, state: State, shared: list[SharedCap], is_planned: Callable[[PoolState], bool]
+    ) -> None:
+        self._state, self._shared = state, shared
         self._slots: dict[PoolState, dict[str, int]] = {}  # by tenant, for those not yet admitted
         self._machines: Counter[tuple[PoolState, str]] = Counter()  # by provider
         self._awaited_by: dict[SharedCap, dict[PoolState, None]] = {}
-        self._held = {cap: (cap.held, cap.blocked_for) for cap in state.capped if cap.holds}
-        for cap in state.capped:
+        self._held = {cap: (cap.held, cap.blocked_for) for cap in shared if cap.holds}
+        for cap in shared:
             cap.withheld.clear()
         self.released: dict[PoolState, None] = {}
         for cap in self._held:
@@ -38,7 +40,7 @@ class FreedCapacity:
 
     def finish(self) -> None:
         """End the pass. Those next in line are planned if a hold has been given up."""
-        for cap in self._state.capped:
+        for cap in self._shared:
             for pool in list(cap.holds) if cap.holds and not cap.keeps_holds else ():
                 caps.release(cap, pool)
         for cap, (held, blocked_for) in self._held.items():
