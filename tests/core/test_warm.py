@@ -9,7 +9,7 @@ from hostler.core.actions import ReadDemand
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
 from hostler.core.warm import announced
-from hostler.core.warm.forecast import odds, runs
+from hostler.core.warm.forecast import odds, run_shares, runs
 from tests.core.world import START, World, pool
 
 QUIET = {"poll": 1e9, "sweep_interval": 1e9}  # so that only what a test says is heard
@@ -66,6 +66,41 @@ def test_what_was_learned_and_a_run_under_way_outlive_a_restart():
     assert target(world) == 0  # a boot was timed at 20 s, not the 60 s that is first assumed
     world.wait(30)
     assert target(world) == 3
+
+
+def test_what_a_release_with_ten_minute_rates_had_learned_is_all_kept():
+    world = world_of()
+    history(world, 4)
+    learned = world.state.forecast.pools["small"].dump()
+    old = {key: value for key, value in learned.items() if key not in ("saved", "run_sizes")}
+
+    def wider(values, extra=0.0):
+        return [*values[:3], extra, *values[3:]]
+
+    old |= {key: learned[key] + [1.0] * 144 for key in ("arrivals", "seconds")}
+    old |= {key: wider(learned[key]) for key in ("weights", "hits")}
+    old["products"] = wider([wider(row) for row in learned["products"]], [0.0] * 12)
+    world.stored["memo", "forecast/small"]["value"] = old
+    world.restart()
+    restored = world.state.forecast.pools["small"].background
+    assert (restored.rhythm.arrivals, restored.bursts.seen) == (learned["arrivals"], old["bursts"])
+    assert sum(learned["arrivals"]) > 0 and restored.blend.hits == learned["hits"]
+
+
+def test_a_runs_first_jobs_are_one_burst_though_they_come_over_seconds():
+    world = world_of()
+    tell(world, 1, "b", JobState.QUEUED, "hosted")
+    for name in "xyz":
+        world.wait(2)
+        tell(world, 1, name, JobState.QUEUED)
+    world.wait(600)
+    bursts = world.state.forecast.pools["small"].background.bursts
+    assert (bursts.seen[-1], len(bursts.tails[-1])) == (1, 3)
+
+
+def test_a_runs_wait_is_shared_among_all_the_spares_that_it_needs():
+    saved = run_shares.of_burst([1.0] * 5, ["lint", "ci", "ci", "ci", "ci"])
+    assert (saved, run_shares.levelled(saved)) == ([1, 0, 0, 0, 1], [1] + [0.25] * 4)
 
 
 def test_a_new_config_keeps_what_was_learned():
@@ -214,6 +249,7 @@ def test_the_announced_jobs_of_a_run_are_known_with_no_forecast_and_are_not_dema
 @pytest.mark.parametrize("by_webhook", [False, True])
 def test_a_first_run_gets_spares_for_its_blocked_jobs_until_they_are_queued(by_webhook):
     world = world_of(pool(wait_cost=10))
+    world.unanswered = (ReadDemand,)  # a read would not show these jobs
     if by_webhook:
         tell(world, 1, "xyz", JobState.BLOCKED)
         assert target(world) == 0  # nothing of its run is under way, as before an approval

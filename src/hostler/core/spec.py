@@ -54,7 +54,7 @@ class WarmSpec:
     listening: bool = False  # keep spare slots as listening runners
     min_suspended: int = 0  # in machines
     wait_cost: float = 0.0  # machine-seconds that a second of one job's waiting is worth
-    run_weight: float = 0.1  # the part of that which goes to the jobs that their runs wait on
+    run_weight: float = 0.05  # the part of that which goes to the jobs that their runs wait on
 
     @property
     def asks_for_spares(self) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from hostler.core.spec import WarmSpec
 from hostler.core.warm.forecast.blend import Blend
-from hostler.core.warm.forecast.rhythm import SLOT, Rhythm
+from hostler.core.warm.forecast.rhythm import Rhythm
 from hostler.traces.replay.baselines import Estimator
 from hostler.traces.replay.specs import DEFAULT_POOL, FORGE, Fleet, Timing, one_pool
 from hostler.traces.replay.world import replay
@@ -57,6 +57,20 @@ def test_a_workflow_that_keeps_time_is_expected_though_the_trace_names_no_schedu
     ledger = play(in_order(jobs), wait_cost=3)
     assert waits(ledger, 3) == [60, 60] and max(waits(ledger, 5) + waits(ledger, 9)) <= 5
     assert ledger.figures().idle_machine_hours < 0.2
+
+
+def test_run_weight_moves_spares_from_large_waves_to_the_jobs_that_a_run_waits_on():
+    singles = [job._replace(labels=("linux",)) for job in office(3, 40)]
+    jobs = in_order(singles + staged(72, wave=20, jitter=90))
+
+    def figures(run_weight):
+        warm = WarmSpec(wait_cost=4, run_weight=run_weight)
+        return replay(jobs, linux().warmed(warm, DEFAULT_POOL), Timing()).figures(DAY)
+
+    by_job, by_run = figures(0), figures(1)
+    assert by_run.mean_run_wait_s < by_job.mean_run_wait_s - 5
+    assert by_run.idle_machine_hours < by_job.idle_machine_hours
+    assert by_job.mean_wait_s < by_run.mean_wait_s
 
 
 def test_a_higher_price_buys_less_waiting():
@@ -208,12 +222,12 @@ def test_years_with_no_job_cost_no_more_than_one(history, monkeypatch):
     assert cost(4) < 1.1 * cost(1)
 
 
-def test_a_long_quiet_taken_in_one_step_teaches_the_rhythm_what_its_slots_would():
+def test_a_long_quiet_taken_in_one_step_teaches_the_rhythm_what_its_hours_would():
     slow, quick = Rhythm(), Rhythm()
     for rhythm in (slow, quick):
         rhythm.count(MONDAY + 9 * HOUR, 50)
-    for slot in range(24 * 144 + 7):
-        slow.watch(MONDAY + slot * SLOT, SLOT)
-    quick.watch_slots(MONDAY, 24 * 144 + 7)
+    for step in range(6 * (24 * 24 + 7)):
+        slow.watch(MONDAY + step * 600, 600)
+    quick.watch_hours(MONDAY, 24 * 24 + 7)
     assert quick.arrivals == pytest.approx(slow.arrivals)
     assert quick.seconds == pytest.approx(slow.seconds, rel=0.03)

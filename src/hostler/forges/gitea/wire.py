@@ -15,6 +15,7 @@ from hostler.forges.workflow_events import cache_ref, origin_of
 
 # Gitea's "waiting" is a job that is blocked, as is any status that it may add.
 _STATES = {"queued": JobState.QUEUED, "in_progress": JobState.RUNNING, "completed": JobState.DONE}
+_ACTIONS_USER = -2  # starts scheduled runs, whose event on 1.25 is that of the last push
 _REPO_IN_URL = re.compile(r"/repos/([\w.-]+/[\w.-]+)/actions/jobs/\d+$", re.ASCII)
 
 
@@ -110,10 +111,15 @@ class _PullRequest(BaseModel):
     base: _Base
 
 
+class _Actor(BaseModel):
+    id: int
+
+
 class Run(BaseModel):
     id: int
     path: str = ""  # FILE@REF
     event: str = ""
+    trigger_actor: _Actor | None = None
     repository: _RunsRepository | None = None
     pull_requests: list[_PullRequest] | None = None  # from 1.27
 
@@ -132,9 +138,9 @@ class Run(BaseModel):
 
     @property
     def facts(self) -> RunFacts:
-        return RunFacts(
-            self.path.partition("@")[0], origin_of(self.event), self.event == "schedule"
-        )
+        by_timer = self.trigger_actor is not None and self.trigger_actor.id == _ACTIONS_USER
+        scheduled = by_timer or self.event == "schedule"
+        return RunFacts(self.path.partition("@")[0], origin_of(self.event), scheduled)
 
 
 class Runs(BaseModel):

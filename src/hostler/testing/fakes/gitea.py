@@ -258,4 +258,7 @@ class FakeGitea(ActServer):
 
 
 def _show_run(job: Job) -> Json:
-    return {"id": job.run_id, "path": f"{job.workflow}@refs/heads/main", "event": job.event}
+    # Gitea 1.25 shows a scheduled run as a push, which its own Actions user has made.
+    event, actor = ("push", -2) if job.event == "schedule" else (job.event, 1)
+    path = f"{job.workflow}@refs/heads/main"
+    return {"id": job.run_id, "path": path, "event": event, "trigger_actor": {"id": actor}}

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from hostler.core.warm.forecast.blend import Blend
 from hostler.core.warm.forecast.bursts import Bursts
 from hostler.core.warm.forecast.odds import HORIZONS, Prices, Tail
-from hostler.core.warm.forecast.rhythm import DAY, HOUR, SLOT, Rhythm
+from hostler.core.warm.forecast.rhythm import CELLS, DAY, HOUR, Rhythm
 
 # Each arrival, and each job's end, leaves an echo that fades over so many seconds.
 ARRIVAL_ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)
 END_ECHOES = (20.0, 600.0)
 ECHOES = ARRIVAL_ECHOES + END_ECHOES
-SEASONS = 5  # the rhythm's four rates, and the hour's scaled by how busy these days are
-FIRST_GUESS = (0.1, 0.15, 0.15, 0.05, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
+SEASONS = 4  # the rhythm's three rates, and the hour's scaled by how busy these days are
+FIRST_GUESS = (0.1, 0.2, 0.15, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
 TREND = 3 * DAY
 TOGETHER = 0.5  # jobs within so many seconds are one arrival
 NOTICEABLE = 0.2  # as a change of the rate
@@ -94,7 +94,7 @@ class Background:
             sizes, shares = self.bursts.tail(expected[1])
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
             faded = now + max(step, (now - self._last_event_at) / 2) - 1e-3
-            good_until = min(faded, self._slot_end(now + lead) - lead - 1e-4)
+            good_until = min(faded, self._hour_end(now + lead) - lead - 1e-4)
             known = self._known[lead] = Expected(tails, shares, good_until)
         return Expected([[] for _ in HORIZONS], [], inf) if self._is_dormant(now, prices) else known
 
@@ -123,8 +123,8 @@ class Background:
         rhythm = sum(map(mul, self.blend.weights, self._seasons(now)))
         return self._expected(now, [], [1.0])[0] > rhythm
 
-    def _slot_end(self, at: float) -> float:
-        return ((at + self.offset + 1e-3) // SLOT + 1) * SLOT - self.offset
+    def _hour_end(self, at: float) -> float:
+        return ((at + self.offset + 1e-3) // HOUR + 1) * HOUR - self.offset
 
     def _seasons(self, at: float) -> list[float]:
         rates = self.rhythm.rates(at + self.offset + 1e-3)
@@ -145,10 +145,10 @@ class Background:
         """Learn from the time that has passed since the last call."""
         while self.watched < now:
             start = self.watched
-            if now - start > DAY + SLOT and start >= self.elevated_at + QUIET:
-                self._watch_quiet(int((now - start) / SLOT))
+            if now - start > DAY + HOUR and start >= self.elevated_at + QUIET:
+                self._watch_quiet(int((now - start) / HOUR))
                 continue
-            end = min(start + max(MIN_STEP, start - self.elevated_at), self._slot_end(start))
+            end = min(start + max(MIN_STEP, start - self.elevated_at), self._hour_end(start))
             if end > now and not to_the_end:
                 return
             self.watched = min(end, now)
@@ -163,15 +163,15 @@ class Background:
             kept = exp(-seconds / TREND)
             self.trend = [self.trend[0] * kept, self.trend[1] * kept + seasons[1] * seconds]
 
-    def _watch_quiet(self, slots: int) -> None:
+    def _watch_quiet(self, hours: int) -> None:
         """Learn from a long quiet in one go, so the cost does not grow with its length."""
-        start, seconds = self.watched, slots * SLOT
+        start, seconds = self.watched, hours * HOUR
         self.watched += seconds
         samples = [self._seasons(start + (n + 0.5) * seconds / SAMPLES) for n in range(SAMPLES)]
         for seasons in samples:
             self.blend.watch(seasons + [0.0] * len(ECHOES), seconds / SAMPLES, _least(seasons))
         self.blend.fit()
-        self.rhythm.watch_slots(start + self.offset + 1e-3, slots)
+        self.rhythm.watch_hours(start + self.offset + 1e-3, hours)
         self.echoes = [0.0] * len(ECHOES)
         kept, hourly = exp(-seconds / TREND), sum(seasons[1] for seasons in samples) / SAMPLES
         self.trend = [self.trend[0] * kept, self.trend[1] * kept + hourly * TREND * (1 - kept)]
@@ -196,6 +196,8 @@ class Background:
 
     def load(self, dumped: dict[str, Any]) -> None:
         """Restore what was learned. The time since does not count as quiet, as nobody watched."""
+        if len(dumped.get("arrivals", ())) > CELLS:
+            dumped = _without_ten_minute_rates(dumped)
         lessons = {name: values for name, values in self._parameters().items() if name in dumped}
         if all(len(dumped[name]) == len(values) for name, values in lessons.items()):
             for name, values in lessons.items():
@@ -204,6 +206,23 @@ class Background:
             self.echoes = [
                 e * exp(-age / span) for e, span in zip(self.echoes, ECHOES, strict=True)
             ]
+
+
+def _without_ten_minute_rates(dumped: dict[str, Any]) -> dict[str, Any]:
+    """Migrate what earlier releases stored. Their fourth signal is folded into the hour's."""
+
+    def others(values: list[Any]) -> list[Any]:
+        return values[:3] + values[4:]
+
+    weights = others(dumped["weights"])
+    weights[1] += dumped["weights"][3]
+    return dumped | {
+        "arrivals": dumped["arrivals"][:CELLS],
+        "seconds": dumped["seconds"][:CELLS],
+        "weights": weights,
+        "hits": others(dumped["hits"]),
+        "products": [others(row) for row in others(dumped["products"])],
+    }
 
 
 def _scaled(sizes: Tail, chance: float, negligible: float) -> Tail:

@@ -52,14 +52,11 @@ class ForecastState:
         memos = (memo for key, memo in state.memos.items() if key.startswith(runs.MEMO))
         self.runs = Runs(memos if self.pools else (), self.pool_for)
         self.runs.tidy(state.now)
-        for run in self.runs.open.values():
-            for forecaster in self.by_forge.get(run.forge, ()):
-                forecaster.watching[run] = None
-        for run in self.runs.kept:
-            recurrence = self.runs.recurrences.get(run.series)
-            if recurrence and recurrence.is_expected:
-                for forecaster in self.by_forge.get(run.forge, ()):
-                    forecaster.watching[recurrence] = None
+        announcers: list[tuple[str, Announcer]] = [(r.forge, r) for r in self.runs.open.values()]
+        announcers += [(key[0], each) for key, each in self.runs.recurrences.items()]
+        for forge, announcer in announcers:
+            for forecaster in self.by_forge.get(forge, ()):
+                forecaster.watching[announcer] = None
 
     def add(self, state: State, pool: PoolSpec, old: Forecaster | None = None) -> Forecaster:
         forecaster = self.pools[pool.name] = _forecaster(state, pool, old)
@@ -205,23 +202,25 @@ def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
                 _watch(state, forecast, run, recurrence, steps=1)
     if forecaster := forecast.pools.get(forecast.pool_for(job.forge, job.labels)):
         forecaster.run_sizes.count(run is None or run.jobs_so_far(forecaster.pool) == 1)
-        if run is None or not _is_announced(run, forecaster, now):
+        cause = _cause(run, forecaster, now) if run else None
+        if cause is None:
             _unannounced(state, forecaster, run)
-        elif not run.on_schedule:
-            forecaster.background.bursts.count(now, run.began, run)
+        else:
+            forecaster.background.bursts.count(now, cause, run)
 
 
-def _is_announced(run: Run, forecaster: Forecaster, now: float) -> bool:
-    """Whether the job that the run has just queued is no arrival of the background's own.
+def _cause(run: Run, forecaster: Forecaster, now: float) -> float | None:
+    """Return since when the job that the run has just queued was to be expected, if it was.
 
-    A run's first jobs may come over some seconds. They are still one arrival.
+    A run's jobs may come over some seconds. They are still one arrival of the background.
     """
-    age, jobs = now - run.began, run.jobs_so_far(forecaster.pool)
-    if len(run.entries) >= runs.MAX_RUN_SIZE:
-        return False
-    if age < forecaster.leads["boot"] and (run.on_schedule or jobs > 1):
-        return True
-    return run.familiar and age >= TOGETHER
+    lead, arrived = forecaster.leads["boot"], run.unannounced_at.get(forecaster.pool, -inf)
+    if now < arrived + lead:
+        return arrived
+    if run.on_schedule and now < run.began + lead:
+        return -inf
+    is_followed = len(run.entries) < runs.MAX_RUN_SIZE
+    return run.began if run.familiar and is_followed and now - run.began >= TOGETHER else None
 
 
 def _job_ended(state: State, forecast: ForecastState, job: Job) -> None:
@@ -251,6 +250,8 @@ def _watch(state: State, forecast: ForecastState, run: Run, news: Announcer, ste
 
 def _unannounced(state: State, forecaster: Forecaster, run: Run | None) -> None:
     """Count an arrival that no run had announced."""
+    if run is not None:
+        run.unannounced_at[forecaster.pool] = state.now
     forecaster.background.offset = state.wall_offset
     forecaster.background.arrive(state.now, forecaster.leads["boot"], run)
     _look(state, forecaster, steps=0)

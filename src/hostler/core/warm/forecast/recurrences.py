@@ -12,7 +12,8 @@ from hostler.core.warm.forecast.stages import Outlook, Row
 
 STARTS_KEPT = 16
 INTERVALS = 8
-PERIODS = ((DAY, 1.0), (WEEK, 0.5))  # each with its weight, beside 1 for an interval
+INTERVAL_WEIGHT = 3.0  # beside the `DOUBT` of an outlook
+PERIODS = ((DAY, 3.0), (WEEK, 1.5))  # each with its weight
 PUNCTUAL = 60.0  # or a twentieth of the interval, if that is less
 PROOF = 2  # runs on time
 
@@ -53,7 +54,7 @@ class Recurrence:
     def _next(self) -> list[tuple[float, float, Start]]:
         """Return how long after the latest start the next may be, with a weight and an example."""
         starts = self.starts
-        found = [(b.at - a.at, 1.0, b) for a, b in pairwise(starts[-INTERVALS - 1 :])]
+        found = [(b.at - a.at, INTERVAL_WEIGHT, b) for a, b in pairwise(starts[-INTERVALS - 1 :])]
         for period, weight in PERIODS:
             gaps = ((start.at + period - starts[-1].at, weight, start) for start in starts)
             found += [gap for gap in gaps if gap[0] > 2 * PUNCTUAL][:1]

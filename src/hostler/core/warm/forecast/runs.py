@@ -59,6 +59,7 @@ class Run:
         self.outlooks: dict[tuple[str, float], Outlook] = {}  # by pool and lead, for its stage
         self.familiar = False  # when we last looked, others had been at its stage
         self.on_schedule = False  # it began when its workflow's schedule was expected to
+        self.unannounced_at: dict[str, float] = {}  # by pool: its latest arrival in the background
         self.names: set[int] = set()  # of its jobs, even those that were only ever blocked
         self.new_jobs: NewJobs | None = None
         self.last_event_at = -inf
@@ -132,7 +133,7 @@ class Runs:
         self.examples = Examples()
         self.kept: dict[Run, None] = {}  # oldest first
         self.open: dict[tuple[str, int, int], Run] = {}
-        self.recurrences: dict[Hashable, Recurrence] = {}
+        self.recurrences: dict[tuple[str, int, int, bool], Recurrence] = {}  # by `Run.series`
         self._runs_with = Counter[Hashable]()  # by repository and job's name
         self.jobs = self.serial = 0
         self._tidied = -inf

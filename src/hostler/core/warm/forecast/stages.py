@@ -16,7 +16,7 @@ SLACK = 0.3
 RECENT = 40  # the examples that decide which clock to go by
 CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
 IMMINENT = 0.5  # the chance of jobs just beyond a lead, at which it looks at every step
-DOUBT = 0.5  # the weight of "nothing follows", whatever the examples say
+DOUBT = 1.5  # the weight of "nothing follows", whatever the examples say
 # By age: a workflow changes slowly, and the state of its caches and queues quickly.
 WEIGHTS = tuple(0.5 ** (age / 60) + 0.5 ** (age / 8) for age in range(EXAMPLES_KEPT))
 
