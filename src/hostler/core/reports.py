@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from hostler.core.spec import Labels
+from hostler.util.sharing import shared
 
 
 class JobState(StrEnum):
@@ -52,6 +53,10 @@ class JobReport:
     origin: Origin = Origin.UNKNOWN
     ran: tuple[float, float] | None = None  # once it is done: its start and end, in Unix time
     scheduled: bool = False  # the forge's own timer started its run
+
+    def __post_init__(self) -> None:
+        for name in ("labels", "repo", "run", "workflow", "name"):
+            object.__setattr__(self, name, shared(getattr(self, name)))
 
 
 class Presence(StrEnum):

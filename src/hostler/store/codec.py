@@ -13,6 +13,7 @@ from typing import Any, get_args, get_origin
 from hostler.core.model.problem_keys import ProblemKey
 from hostler.core.model.reasons import NO_MESSAGE, Message, Reason
 from hostler.core.model.records import Record
+from hostler.util.sharing import shared
 
 Convert = Callable[[Any], Any]
 
@@ -58,8 +59,10 @@ def _converters(hint: Any) -> tuple[Convert, Convert] | None:
         return _message_to_data, _message_from_data
     if origin is ProblemKey:
         return str, ProblemKey.from_id
-    if origin in (frozenset, set):
-        return sorted, origin
+    if origin is frozenset:
+        return sorted, lambda data: shared(frozenset(data))
+    if origin is set:
+        return sorted, set
     if origin is tuple:
         return list, tuple
     if origin in (Any, dict, list):

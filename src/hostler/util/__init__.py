@@ -6,6 +6,7 @@
 - `retries.py`: exponential backoff.
 - `redaction.py`, `text.py`: make text safe to log and to show.
 - `addresses.py`: tell loopback addresses from remote ones.
+- `sharing.py`: make equal values one object.
 - `signals.py`: hold signals back while a command starts.
 
 This file imports nothing, so that using one module does not load the others.

@@ -266,6 +266,8 @@ class Message(str):
     a provider's error, a runner's last output, or another `Message` that caused this one.
     """
 
+    __slots__ = ("code", "detail", "summary")
+
     code: Reason
     summary: str
     detail: str
