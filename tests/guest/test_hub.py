@@ -50,7 +50,7 @@ class Caller:
 @pytest.fixture
 async def caller(server):
     await server.start(QUICK)
-    async with aiohttp.ClientSession() as http:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True)) as http:
         yield Caller(server, http)
 
 

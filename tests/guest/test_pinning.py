@@ -29,8 +29,11 @@ class Front:
     async def serve(self, reader, writer):
         self.writers.append(writer)
         with suppress(OSError):
-            if self.context:
-                await writer.start_tls(self.context)
+            if not self.context:
+                writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+                self.heard += await reader.read()
+                raise ConnectionError
+            await writer.start_tls(self.context)
             back, forth = await asyncio.open_connection("127.0.0.1", self.server.port)
             await asyncio.gather(self._pump(reader, forth), self._pump(back, writer))
         writer.close()

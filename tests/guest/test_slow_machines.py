@@ -22,7 +22,8 @@ class Guest:
     async def polls(self, *lines):
         """It hangs up after a second, as a guest does that has news."""
         body = "".join(f"{line}\n" for line in ("done - 0", *lines))
-        call = asyncio.create_task(self.hub.poll((self.identity + body).encode()))
+        wait = await self.hub.poll((self.identity + body).encode())
+        call = asyncio.create_task(wait())
         await asyncio.sleep(1)
         call.cancel()
         await asyncio.wait([call])

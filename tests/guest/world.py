@@ -12,6 +12,7 @@ import psutil
 from aiohttp import web
 
 from hostler.config.own_certificate import OwnCertificate
+from hostler.config.server import ServerConfig
 from hostler.core.actions import StartRunner, StopRunner
 from hostler.core.events import GuestEnrolled, GuestSeen, RunnerReported
 from hostler.core.model.records import Machine, MachineState
@@ -21,6 +22,8 @@ from hostler.guest import boot
 from hostler.guest.hub import GuestHub, Timing
 from hostler.guest.launch import Launch, Preparation
 from hostler.server.guests import add_routes
+from hostler.server.http.listeners import bind, serving
+from hostler.server.http.long_polls import LONG_POLLS
 from tests.support import free_port, need, until
 
 SECRET = b"the installation's secret"
@@ -86,14 +89,13 @@ class Server:
 
     def __init__(self, tls=False):
         self.certificate = OwnCertificate(SECRET)
-        self.context = self.certificate.context if tls else None
         self.home = Home()
         self.home.add("m1", slots=2)
         self.port = free_port()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
-        self.runner = None
+        self._serving = contextlib.AsyncExitStack()
+        self.polls, self.refuses_chunked = [], False
         self.replies = Counter()  # by route and first line
-        self.polls_held = 0
 
     async def start(self, timing=PATIENT):
         """Each start has a new hub that remembers nothing, and a clean list of events."""
@@ -103,26 +105,25 @@ class Server:
         app = web.Application(middlewares=[self._count])
         add_routes(app, self.hub)
         app.router.add_get("/file", self._file)
-        self.runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=1, handler_cancellation=True
-        )
-        await self.runner.setup()
-        options = {"backlog": 4096, "ssl_context": self.context}
-        await web.TCPSite(self.runner, "127.0.0.1", self.port, **options).start()
+        ports = self._serving.enter_context(bind(ServerConfig(listen=f"127.0.0.1:{self.port}")))
+        await self._serving.enter_async_context(serving(ports, app, self.certificate))
+        self._polls = app[LONG_POLLS]
 
     async def stop(self):
-        if self.runner:
-            await self.runner.cleanup()
-            self.runner = None
+        await self._serving.aclose()
+
+    @property
+    def polls_held(self):
+        return len(self._polls)
 
     @web.middleware
     async def _count(self, request, handler):
         route = request.path.rpartition("/")[2]
-        self.polls_held += route == "poll"
-        try:
-            response = await handler(request)
-        finally:
-            self.polls_held -= route == "poll"
+        if route == "poll":
+            self.polls.append("sized" if request.content_length else "chunked")
+        if self.refuses_chunked and "Transfer-Encoding" in request.headers:
+            raise web.HTTPLengthRequired
+        response = await handler(request)
         self.replies[route, b"".join(response.body.partition(b"\n")[:2])] += 1
         return response
 

@@ -3,7 +3,7 @@
 The guest is POSIX shell, in `sh/`, so an image needs nothing installed. It has two modes.
 
 1. It connects to hostler (`sh/guest.sh`). It long-polls for orders, such as "start this runner",
-   and each poll reports the state of all its tasks.
+   and each poll reports the state of all its tasks. `sh/calls.sh` makes the requests.
 2. It is agentless (`sh/one_job.sh`). The boot script holds one runner, and the machine halts when
    that ends.
 

@@ -12,7 +12,7 @@ from hostler.errors import MachineNotFound, Refused, StateError, Unavailable
 from hostler.guest import protocol, scripts
 from hostler.guest.execution import Execution, Progress, Stream
 from hostler.guest.launch import Launch
-from hostler.guest.link import Timing
+from hostler.guest.link import LaterReply, Timing
 from hostler.guest.protocol import COMMAND, LEASE, PREPARATION, RUNNER, Identity, wire_id
 from hostler.guest.session import HubRuntime, Session
 from hostler.guest.shells import Shell
@@ -139,8 +139,11 @@ class GuestHub:
 
     # Guests' calls. They raise `BadPayload`, `Throttled` or `Unavailable`.
 
-    async def poll(self, body: bytes) -> bytes:
-        """Handle a guest's long poll. The server must cancel this call if the guest hangs up."""
+    async def poll(self, body: bytes) -> bytes | LaterReply:
+        """Handle the report of a guest's long poll. Return the reply, or what waits for it.
+
+        The server must cancel that wait if the guest hangs up. It keeps nothing of the report.
+        """
         identity, rest = protocol.split_call(body)
         if (caller := await self._authenticate(identity)) is None:
             return protocol.UNKNOWN

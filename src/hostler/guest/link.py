@@ -3,12 +3,14 @@
 import asyncio
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import takewhile
 
 from hostler.guest import protocol
 from hostler.guest.protocol import Report
+
+LaterReply = Callable[[], Awaitable[bytes]]
 
 HEADROOM = 4  # a guest may take so many times its recent worst before it is overdue
 DECAY = 0.9  # of that worst time, with each poll
@@ -47,6 +49,7 @@ class Link:
         self._timer: asyncio.TimerHandle | None = None
         self._released_at: float | None = None  # when its last poll ended
         self._worst_gap = 0.0
+        self._closed = False
         self.obeyed = 0
 
     def allowance(self, usual: float) -> float:
@@ -105,6 +108,8 @@ class Link:
             return list(takewhile(lambda order: not only or only(order[1]), self._orders.items()))
 
         self.release()
+        if self._closed:
+            return protocol.AGAIN
         if due():
             self._await_next_poll(self._timing.overdue)
         else:
@@ -128,6 +133,7 @@ class Link:
             self._await_next_poll(next_call_within or self._timing.overdue)
 
     def close(self) -> None:
+        self._closed = True
         self._orders.clear()
         self.release()
         if self._timer is not None:

@@ -111,6 +111,7 @@ def fetched_ahead(*release: str) -> str:
 
 
 @cache
+@cache
 def guest(*, calls_home: bool, virtual: bool = False) -> str:
     """Return the whole guest. The stub knows by its last line that a download is complete.
 
@@ -118,7 +119,7 @@ def guest(*, calls_home: bool, virtual: bool = False) -> str:
     """
     tasks = source("tasks.sh") if calls_home else _CONNECTED_ONLY.sub("", source("tasks.sh"))
     meter = part("meter") if virtual else part("meter") + part("meter_cgroup")
-    mode = part("guest" if calls_home else "one_job")
+    mode = part("calls") + part("guest") if calls_home else part("one_job")
     return compact(tasks) + meter + mode + '"$@" #hostler\n'
 
 

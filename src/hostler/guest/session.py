@@ -6,6 +6,7 @@ Nothing here is stored. After a restart, the guest's next report restores it.
 import asyncio
 import secrets
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from hostler.core.events import (
@@ -22,7 +23,7 @@ from hostler.guest import protocol, scripts
 from hostler.guest.commands import Commands
 from hostler.guest.execution import Execution, Progress
 from hostler.guest.launch import Preparation
-from hostler.guest.link import Link, Timing
+from hostler.guest.link import LaterReply, Link, Timing
 from hostler.guest.protocol import ACCESS, COMMAND, PREPARATION, RUNNER, SHELL, Report, TaskReport
 from hostler.guest.shells import MAX_SHELLS, Shell, is_of_a_shell
 from hostler.util.rate_limits import RateLimiter
@@ -130,8 +131,8 @@ class Session:
     def admit_poll(self, machine: Machine) -> None:
         self._polls.spend(POLLS_A_SECOND * machine.slots)
 
-    async def poll(self, machine: Machine, report: Report) -> bytes:
-        """Handle a report, and return the reply once there are orders or the poll's time is up."""
+    async def poll(self, machine: Machine, report: Report) -> bytes | LaterReply:
+        """Handle a report, and return the reply or what waits for it."""
         self._polls.charge(POLLS_A_SECOND * machine.slots, self._changes_in(report))
         if self.link.is_overtaken(report):
             return protocol.AGAIN
@@ -162,7 +163,7 @@ class Session:
         # After a reboot, what was ordered before it must wait until the machine is ready. An
         # operator may still enter it, to see why it is not.
         unready = preparation is not None and preparation.exit_code != 0
-        return await self.link.reply(only=is_of_a_shell if unready else None)
+        return partial(self.link.reply, is_of_a_shell if unready else None)
 
     def output_arrived(self) -> None:
         """Start the grace period again. A machine that sends output is slow, and not dead."""

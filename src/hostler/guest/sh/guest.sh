@@ -1,22 +1,7 @@
 #!/bin/sh
 # The guest that connects to hostler, by version 1 of the protocol in docs/internals/guest.md.
-# It follows tasks.sh.
-# shellcheck disable=SC2154,SC2034 # variables are shared with tasks.sh
-
-# send ROUTE FILE: become the client that posts FILE and leaves the answer in FILE.reply. The key is
-# in the body because wget takes headers only as arguments, which every process can read. curl's
-# time to connect includes the TLS handshake, which takes a busy machine many seconds.
-send() {
-  rm -f "$2.reply"
-  if command -v curl >/dev/null; then
-    exec curl -qfsS --connect-timeout 20 -m 90 ${pinned_key:+-k --pinnedpubkey "$pinned_key"} \
-      -H Expect: --data-binary "@$2" "$url/$1" >"$2.reply"
-  fi
-  exec timeout 90 wget -q -O - --post-file "$2" "$url/$1" >"$2.reply"
-} 2>"$2.error"
-
-# Sets $answer from a reply's first line, unless a proxy or a portal wrote that.
-answered() { read -r sender answer <"$1.reply" && [ "$sender" = '#hostler' ]; }
+# It follows tasks.sh and calls.sh.
+# shellcheck disable=SC2154,SC2034 # variables are shared with the other parts
 
 # stream ROUTE FILE NUMBER: one step of a command's input or output, repeated until it is settled.
 stream() {
@@ -258,12 +243,13 @@ serve() {
     sync "$state/identity" "$state" 2>/dev/null
   fi
   prepare_again
-  series=- obeyed=0 failures=0 silence=0 poll=$state/poll
+  series=- obeyed=0 failures=0 silence=0
+  trap disconnect EXIT
   while :; do
     woke=
     report >"$poll"
     began=$(date +%s)
-    if interruptibly send poll "$poll" && answered "$poll"; then
+    if send_report && answered "$poll"; then
       if [ "$answer" = unknown ]; then
         [ -z "$closing" ] || leave # hostler itself is deleting it
         wind_down "hostler does not know this machine"

@@ -254,7 +254,7 @@ keep() {
 
 # `&` would leave INT and QUIT ignored for good. The second setsid leads a group, so it forks
 # instead. The substitution returns once the keeper has stamped itself and closed its output.
-detach() { : "$(setsid setsid sh "$self" keep "$id" "$1" </dev/null 2>/dev/null)"; }
+detach() { : "$(setsid setsid sh "$self" keep "$id" "$1" </dev/null 2>/dev/null 8<&-)"; }
 
 # start ID DIRECTORY SIGNAL DRAINS SCRIPT PROBE SECRETS [KEEP]. Making its directory is the one chance.
 start() {

@@ -19,12 +19,12 @@ class Body(BaseModel):
 B = TypeVar("B", bound=Body)
 
 
-async def read_up_to(request: web.Request, limit: int) -> bytes | None:
+async def read_up_to(request: web.Request, limit: int, within: float | None = None) -> bytes | None:
     """Return the body, or None if it is over `limit`. Raises `TimeoutError` if it is too slow."""
     if (request.content_length or 0) > limit:
         return None
     body = bytearray()
-    async with asyncio.timeout(None if request.content.is_eof() else BODY_TIMEOUT):
+    async with asyncio.timeout(None if request.content.is_eof() else within or BODY_TIMEOUT):
         async for chunk in request.content.iter_any():
             body += chunk
             if len(body) > limit:

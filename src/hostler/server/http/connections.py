@@ -10,13 +10,17 @@ import asyncio
 import logging
 import resource
 import socket
+import ssl
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sized
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
+
+from hostler.server.http.tls_transport import TlsTransport, shake_hands
 
 
 def _by_file_limit() -> int:
@@ -39,7 +43,7 @@ class Limits:
 class Connection(web.RequestHandler):
     """aiohttp's connection handler, reporting its traffic to the tracker."""
 
-    __slots__ = ("_socket", "_tracker", "buffered", "request", "route_groups")
+    __slots__ = ("_server", "_socket", "_tracker", "buffered", "request", "route_groups")
 
     def __init__(
         self,
@@ -58,7 +62,7 @@ class Connection(web.RequestHandler):
             max_field_size=tracker.limits.header_size,
             max_headers=tracker.limits.headers,
         )
-        self._tracker, self._socket = tracker, accepted
+        self._server, self._tracker, self._socket = server, tracker, accepted
         self.route_groups = route_groups
         self.request: web.Request | None = None  # the one that a handler has
         self.buffered = 0
@@ -77,12 +81,45 @@ class Connection(web.RequestHandler):
         super().connection_lost(exc)
         self._tracker.forget(self)
 
+    async def start_tls(self, context: ssl.SSLContext) -> None:
+        """Complete the handshake, and begin to serve. After an `OSError` the socket is closed."""
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self._socket)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            self._socket = on_failure.enter_context(
+                context.wrap_socket(self._socket, server_side=True, do_handshake_on_connect=False)
+            )
+            await shake_hands(self._socket)
+            on_failure.pop_all()
+        TlsTransport(self._socket, self)
+
+    def detach(self) -> Callable[[asyncio.Transport], "Connection"]:
+        """End this handler but leave its transport open. Return what gives that a new handler."""
+        self.transport = None
+        self.connection_lost(None)
+        return partial(_attach, self._server, self._tracker, self._socket, self.route_groups)
+
     def drop(self) -> None:
         if self.transport is not None:
             self.transport.abort()
         else:  # in its handshake, or closing with an answer that nobody reads
             with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+                # `SSLSocket.shutdown` would turn TLS off, and leave it to go on in plain text.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+
+def _attach(
+    server: web.Server,
+    tracker: "ConnectionTracker",
+    accepted: socket.socket,
+    route_groups: frozenset[str],
+    transport: asyncio.Transport,
+) -> Connection:
+    connection = Connection(server, tracker, accepted, route_groups)
+    transport.set_protocol(connection)
+    connection.connection_made(transport)
+    tracker.readmit(connection)
+    return connection
 
 
 class ConnectionTracker:
@@ -90,7 +127,7 @@ class ConnectionTracker:
 
     def __init__(self, limits: Limits, now: Callable[[], float] = time.monotonic) -> None:
         self.limits = limits
-        self.others: Sized = ()  # connections that are served outside aiohttp
+        self.long_polls: Sized = ()
         self._now = now
         self._open: set[Connection] = set()
         # Both map a connection to when it began to wait, oldest first.
@@ -99,7 +136,7 @@ class ConnectionTracker:
         self._buffered = 0
 
     def __len__(self) -> int:
-        return len(self._open) + len(self.others)
+        return len(self._open) + len(self.long_polls)
 
     @property
     def full(self) -> bool:
@@ -110,6 +147,12 @@ class ConnectionTracker:
     def at_limit(self) -> bool:
         limits = self.limits
         return len(self) >= limits.connections or len(self._pending) >= limits.pending
+
+    def must_wait(self, queued: int = 0) -> bool:
+        """Whether a new caller must wait for room, given so many accepted ones before it."""
+        if queued and len(self) + queued >= self.limits.connections:
+            return True
+        return self.at_limit and not (self.full or self.can_evict())
 
     def can_evict(self) -> bool:
         """Whether the oldest pending connection has used up its grace period."""
@@ -123,6 +166,11 @@ class ConnectionTracker:
     def admit(self, connection: Connection) -> None:
         self._open.add(connection)
         self._pending[connection] = self._awaiting_headers[connection] = self._now()
+
+    def readmit(self, connection: Connection) -> None:
+        """Track a connection again, whose long poll has been answered."""
+        self._open.add(connection)
+        self.end(connection)
 
     def received(self, connection: Connection, size: int) -> None:
         """Note that data has arrived on a connection."""

@@ -1,4 +1,4 @@
-"""Binds the ports and accepts connections.
+"""Binds the ports, and serves an app on them.
 
 Binding (`bind`) is separate from serving (`serving`), so a follower's app and then the leader's can
 use the same sockets. In between, callers wait in the kernel's backlog and none is refused.
@@ -13,9 +13,8 @@ import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from ssl import SSLContext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -28,19 +27,16 @@ from hostler.errors import HostlerError
 from hostler.guest.protocol import PREFIX as GUEST_PREFIX
 from hostler.server.auth.access import origin
 from hostler.server.auth.clients import PEER_PROOF, PROXIES, peers_client
+from hostler.server.http.acceptor import Acceptor
 from hostler.server.http.connections import Connection, ConnectionTracker, Limits
-from hostler.server.http.poll_fast_path import POLL_FAST_PATH, PollFastPath
-from hostler.server.http.tls import Certificate, speaks_tls
+from hostler.server.http.long_polls import LONG_POLLS, LongPolls
+from hostler.server.http.tls import Certificate
 
 BACKLOG = 16384  # after a restart every guest calls at once
-MAX_ACCEPTS = 64  # so that a flood of callers leaves the loop time for the rest
-RETRY = 0.05  # seconds until a port at its limit accepts again
 HOUSEKEEPING_INTERVAL = 1.0  # seconds between looks for overdue clients and a renewed certificate
 
 # The route groups, named by the config key that sets each one's port. Replicas may use any route.
 HOOKS, GUESTS, API, PEERS = "hooks_listen", "guest_listen", "api_listen", "listen"
-
-_FULL = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 
 
 class PortInUse(HostlerError):
@@ -121,7 +117,7 @@ def _listen(key: str, address: str, stack: ExitStack) -> list[socket.socket]:
                     continue
                 raise
             listeners.append(stack.enter_context(listener))
-            if hasattr(socket, "TCP_DEFER_ACCEPT"):  # so that a poll is there to be peeked at
+            if hasattr(socket, "TCP_DEFER_ACCEPT"):  # so that the first bytes are there to peek at
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
             port = listener.getsockname()[1]
     except (OSError, UnicodeError) as error:
@@ -138,108 +134,13 @@ def _cause(error: OSError | UnicodeError) -> str:
     return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
 
 
-class _Acceptor:
-    """Accepts connections on the ports for one app."""
-
-    def __init__(
-        self,
-        ports: Ports,
-        own: OwnCertificate,
-        server: web.Server,
-        polls: PollFastPath | None,
-        stack: ExitStack,
-    ) -> None:
-        self._ports, self._own, self._server = ports, own, server
-        self._polls = polls
-        self._loop = asyncio.get_running_loop()
-        # Copies, so that two apps that overlap do not take each other's place in the loop.
-        self._listeners = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
-        self._handshakes: dict[asyncio.Task[None], Connection] = {}
-        self._retry: asyncio.TimerHandle | None = None
-
-    def start(self) -> None:
-        self.stop()
-        for listener in self._listeners:
-            listener.setblocking(False)
-            self._loop.add_reader(listener, self._accept, listener)
-
-    def stop(self) -> None:
-        if self._retry is not None:
-            self._retry.cancel()
-        for listener in self._listeners:
-            self._loop.remove_reader(listener)
-
-    def _accept(self, listener: socket.socket) -> None:
-        tracker = self._ports.tracker
-        for _ in range(MAX_ACCEPTS):
-            if tracker.at_limit and not (tracker.full or tracker.can_evict()):
-                return self._try_later()
-            try:
-                accepted = listener.accept()[0]
-            except (BlockingIOError, ConnectionError):
-                return None
-            except OSError:  # out of files or memory
-                tracker.evict_oldest()
-                return self._try_later()
-            accepted.setblocking(False)
-            if tracker.full:
-                self._turn_away(accepted)
-                continue
-            if tracker.at_limit:
-                tracker.evict_oldest()
-            route_groups = self._listeners[listener]
-            polls = self._polls if GUESTS in route_groups else None
-            if polls is not None and not self._ports.tls and polls.take(accepted):
-                continue
-            connection = Connection(self._server, tracker, accepted, route_groups)
-            tracker.admit(connection)
-            handshake = self._loop.create_task(self._handshake(connection, accepted, polls))
-            self._handshakes[handshake] = connection
-            handshake.add_done_callback(self._handshakes.pop)
-        return None
-
-    def _try_later(self) -> None:
-        self.stop()
-        self._retry = self._loop.call_later(RETRY, self.start)
-
-    def _turn_away(self, accepted: socket.socket) -> None:
-        with accepted, suppress(OSError):
-            if not self._ports.tls:
-                accepted.send(_FULL)
-                accepted.recv(65536)  # closing with unread data would reset the connection
-
-    async def _handshake(
-        self, connection: Connection, accepted: socket.socket, polls: PollFastPath | None
-    ) -> None:
-        """Complete TLS if the caller speaks it, and attach the connection's protocol."""
-        context: SSLContext | None
-        if self._ports.certificate:
-            context = self._ports.certificate.context
-        else:
-            context = self._own.context if await speaks_tls(accepted) else None
-        first = polls.over_tls(connection) if context and polls is not None else None
-        with suppress(OSError):  # a failed handshake, which has closed the socket
-            await self._loop.connect_accepted_socket(
-                lambda: first or connection, accepted, ssl=context
-            )
-            if first is None or await first.handed_on:
-                return
-        self._ports.tracker.forget(connection)
-
-    async def finish_handshakes(self) -> None:
-        if self._handshakes:
-            _, late = await asyncio.wait(self._handshakes, timeout=0.25)
-            for handshake in late:
-                self._handshakes[handshake].drop()
-            await asyncio.gather(*late)
-
-    async def keep_house(self) -> None:
-        """Drop overdue clients and pick up a renewed certificate, until cancelled."""
-        while True:
-            await asyncio.sleep(HOUSEKEEPING_INTERVAL)
-            self._ports.tracker.drop_overdue()
-            if self._ports.certificate:
-                self._ports.certificate.renew()
+async def _keep_house(ports: Ports) -> None:
+    """Drop overdue clients and pick up a renewed certificate, until cancelled."""
+    while True:
+        await asyncio.sleep(HOUSEKEEPING_INTERVAL)
+        ports.tracker.drop_overdue()
+        if ports.certificate:
+            ports.certificate.renew()
 
 
 @asynccontextmanager
@@ -248,26 +149,26 @@ async def serving(
 ) -> AsyncIterator[None]:
     """Serve `app`, which must not have been served before. On exit, close its connections."""
     app[PEER_PROOF], app[PROXIES] = peer_proof, ports.config.trusted_proxies
-    polls = app.get(POLL_FAST_PATH)
-    ports.tracker.others = () if polls is None else polls
+    polls = ports.tracker.long_polls = app[LONG_POLLS] = LongPolls()
     app.middlewares.insert(0, _gate(ports.tracker))
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
     await runner.setup()
     assert runner.server is not None
     try:
         with ExitStack() as stack:
-            acceptor = _Acceptor(ports, own, runner.server, polls, stack)
-            stack.callback(asyncio.create_task(acceptor.keep_house()).cancel)
+            # Copies, so that two apps that overlap do not take each other's place in the loop.
+            copies = {stack.enter_context(s.dup()): has for s, has in ports.sockets.items()}
+            acceptor = Acceptor(copies, runner.server, ports.tracker, ports.certificate, own)
+            stack.callback(asyncio.create_task(_keep_house(ports)).cancel)
             try:
                 acceptor.start()
                 yield
             finally:
-                acceptor.stop()
-                await acceptor.finish_handshakes()
+                await acceptor.close()
     finally:
+        polls.closing = True
         await runner.cleanup()
-        if polls is not None:
-            await polls.close()
+        await polls.close()
 
 
 def _gate(tracker: ConnectionTracker) -> Middleware:

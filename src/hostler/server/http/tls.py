@@ -1,37 +1,27 @@
 """Reloads the operator's certificate when it is renewed, and tells TLS from plain HTTP."""
 
-import asyncio
 import hashlib
 import logging
 import socket
 import ssl
-from asyncio import sslproto
 from pathlib import Path
 
 from hostler.config.certificates import first_certificate, server_context
+from hostler.server.http.tls_transport import wait_until
 
 PEER_NAME = "peer.hostler.invalid"
-_HANDSHAKE = b"\x16"  # how TLS begins, and no HTTP request does
-
-# asyncio gives each connection a buffer of 256 KiB, which is 2.5 GB for 10,000 guests.
-sslproto.SSLProtocol.max_size = 4096
+HANDSHAKE = b"\x16"  # how TLS begins, and no HTTP request does
 
 
 async def speaks_tls(caller: socket.socket) -> bool:
     """Whether the caller's first byte begins a TLS handshake. The byte is left unread."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
     while True:
         try:
-            return caller.recv(1, socket.MSG_PEEK) == _HANDSHAKE
+            return caller.recv(1, socket.MSG_PEEK) == HANDSHAKE
         except BlockingIOError:
-            readable.clear()
+            await wait_until(caller)
         except OSError:
             return False
-        loop.add_reader(caller.fileno(), readable.set)
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(caller.fileno())
 
 
 class Certificate:
