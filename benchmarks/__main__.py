@@ -22,7 +22,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(known)}")
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="real traces, for warm")
     parser.add_argument("--garm", type=Path, metavar="FILE", help="a GARM binary, for garm")
-    parser.add_argument("--plain-http", action="store_true", help="no TLS, for fleet and guests")
+    parser.add_argument("--plain-http", action="store_true", help="no TLS, for guests")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(known)):
         parser.error(f"no benchmark {', '.join(unknown)}; there are: {', '.join(known)}")

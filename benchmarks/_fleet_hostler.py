@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import sys
+import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -108,7 +109,7 @@ class PlayedProvider(Provider):
 
     async def create(self, request):
         token = re.search(r"\b[0-9a-f]{64}\b", request.boot_script)[0]
-        await world.ask("create", request.id, request.pool, token)
+        await world.ask("create", request.id, request.pool, token, time.monotonic())
         return request.id
 
     async def list(self):
@@ -119,7 +120,7 @@ class PlayedProvider(Provider):
         return r.Sighting(machine.id, r.Power.RUNNING, machine.id) if exists else None
 
     async def delete(self, machine):
-        return await world.ask("delete", machine.id)
+        return await world.ask("delete", machine.id, time.monotonic())
 
 
 @contextmanager

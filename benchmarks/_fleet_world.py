@@ -5,110 +5,31 @@ import gc
 import itertools
 import json
 import re
-import ssl
 import subprocess
 import sys
 import tempfile
 import time
-from asyncio import sslproto
 from collections import defaultdict, deque
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 import psutil
 import tomlkit
 
 from benchmarks import allow_connections
+from benchmarks._fleet_guests import TLS, Curl, Guest
+from tests.server.ports import PrivateCa
+from tests.services.nginx import running_nginx
 from tests.support import free_port, until
 
 PAGES = {"jobs": 100, "runners": 100, "machines": 1000}  # the most from GitHub, GitLab and EC2
-_ORDER = re.compile(r"^order (\w+) (\d+) (\w+) ?(\S*)", re.MULTILINE)
-sslproto.SSLProtocol.max_size = 4096  # or this process would take gigabytes
-_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE
-_TLS.set_ecdh_curve("prime256v1")  # spares this process, which plays every guest
-
-
-class Call(asyncio.Protocol):
-    """One POST on a connection of its own, as curl makes it. The answer is empty if it failed."""
-
-    def __init__(self, path, body):
-        head = f"POST {path} HTTP/1.1\r\nHost: h\r\nContent-Length: {len(body)}\r\n\r\n"
-        self._request, self._heard = (head + body).encode(), b""
-        self.answer = asyncio.get_running_loop().create_future()
-
-    async def send(self, port, tls=None, turn=nullcontext()):  # noqa: B008
-        with suppress(OSError):
-            loop = asyncio.get_running_loop()
-            async with turn:
-                transport, _ = await loop.create_connection(
-                    lambda: self, "127.0.0.1", port, ssl=tls
-                )
-            try:
-                transport.write(self._request)
-                return await self.answer
-            finally:
-                transport.abort()
-        return ""
-
-    def data_received(self, data):
-        self._heard += data
-        head, _, body = self._heard.partition(b"\r\n\r\n")
-        if (length := re.search(rb"Content-Length: (\d+)", head)) and len(body) >= int(length[1]):
-            self.end(body.decode() if head.startswith(b"HTTP/1.1 20") else "")
-
-    def connection_lost(self, error):
-        self.end("")
-
-    def end(self, answer):
-        if not self.answer.done():
-            self.answer.set_result(answer)
-
-
-class Guest:
-    def __init__(self, world, name, pool, token):
-        self.world, self.name, self.pool = world, name, pool
-        self._identity = f"{name} {'a' * 64} {token}"
-        self._obeyed, self._tasks, self._call = "- 0", {}, None
-        self.runner = self.job = None
-        self.told_at = time.monotonic()  # when it last had an event that calls for an action
-        self.running = asyncio.create_task(self._run())
-
-    async def _run(self):
-        failures = 0
-        while True:
-            tasks = "".join(f"task {name} {how} \n" for name, how in self._tasks.items())
-            self._call = Call("/guest/v1/poll", f"{self._identity}\ndone {self._obeyed}\n{tasks}")
-            reply = await self._call.send(self.world.port, self.world.tls, self.world.turn)
-            failures = 0 if reply else failures + 1
-            if failures:
-                await asyncio.sleep(min(failures, 4))
-            elif reply.startswith("#hostler unknown"):
-                return
-            for series, number, verb, task in _ORDER.findall(reply):
-                self._obeyed = f"{series} {number}"
-                self._obey(verb, task)
-
-    def _obey(self, verb, task):
-        if verb == "drop":
-            self._tasks.pop(task, None)
-        elif verb == "stop" and not self.job:
-            self._tasks[task], self.runner = "0 0", None
-        elif verb == "start" and task == "p":
-            self._tasks[task], self.told_at = "0 0", time.monotonic()
-        elif verb == "start" and task not in self._tasks:
-            self.runner, self._tasks[task] = task.removeprefix("r."), "0 -"
-            self.world.listen(self)
-
-    def report(self, how):
-        """Like the real one, it gives up its held poll to report an event."""
-        self._tasks[f"r.{self.runner}"] = how
-        self._call.end("event")
 
 
 class World:
-    def __init__(self, directory, pools, cap, server):
+    def __init__(self, directory, pools, cap, nginx, server):
         self.directory, self.port = directory, free_port()
+        self.guests_port = free_port() if nginx else self.port
         self.pools = [f"p{number}" for number in range(pools)]
         self.jobs, self.machines, self.runners = {}, {}, {}
         self.working = {}  # guests by job, the oldest first
@@ -119,15 +40,12 @@ class World:
         self._queues, self._listening = defaultdict(deque), defaultdict(deque)
         self._numbers, self._lists, self._webhooks = itertools.count(1), {}, set()
         self._asked_at = {}
-        # Real guests each answer at once. One process cannot, if it begins 10,000 handshakes.
-        self.turn = asyncio.Semaphore(128)
-        self.tls = None if server.get("plain_http") else _TLS
-        address = f"127.0.0.1:{self.port}"
         forge = {"kind": "fake", "url": "http://127.0.0.1:1", "scope": "acme", "poll": "30s"}
         config = {
             "server": {
-                "listen": address,
-                "url": f"{'https' if self.tls else 'http'}://{address}",
+                "listen": f"127.0.0.1:{self.port}",
+                "url": f"https://127.0.0.1:{self.guests_port}",
+                "trusted_proxies": ["127.0.0.1"] if nginx else [],
                 **server,
             },
             "forges": {"main": forge},
@@ -162,13 +80,14 @@ class World:
 
         await until(watched, what, timeout=900, every=every)
 
-    def queue(self, pool):
+    def queue(self, pool, tell=True):
         job = [str(next(self._numbers)), "queued", pool, ""]
         self.jobs[job[0]] = job
         self._queues[pool].append(job)
         if pool == "spare":
             self._asked_at[pool] = time.monotonic()
-        self._tell(job)
+        if tell:
+            self._tell(job)
         self._assign(pool)
         return job[0]
 
@@ -184,7 +103,7 @@ class World:
             self.queue(guest.pool)
 
     def listen(self, guest):
-        self._measure("start", guest.told_at)
+        self._measure("start", guest.told_at, time.monotonic())
         self._listening[guest.pool].append(guest)
         self._assign(guest.pool)
 
@@ -198,8 +117,28 @@ class World:
                 guest.report("1 -")
                 self._tell(job)
 
-    def deliver(self, job):
-        return Call("/hooks/main", json.dumps(job)).send(self.port)
+    async def deliver(self, job):
+        """Send a webhook. A forge cannot verify hostler's own certificate, but a proxy's."""
+        curl = Curl(self.guests_port, None if self.guests_port == self.port else TLS)
+        try:
+            return await curl.post("/hooks/main", json.dumps(job))
+        finally:
+            curl.kill()
+
+    def deliver_until_taken(self, job):
+        port = self.guests_port
+        while True:
+            plain = port == self.port
+            http = (
+                HTTPConnection("127.0.0.1", port)
+                if plain
+                else HTTPSConnection("127.0.0.1", port, context=TLS)
+            )
+            with closing(http), suppress(OSError):
+                http.request("POST", "/hooks/main", json.dumps(job))
+                if http.getresponse().status == 202:
+                    return
+            time.sleep(0.05)
 
     def _tell(self, job):
         if self.hooks_on:
@@ -207,9 +146,9 @@ class World:
             self._webhooks.add(hook)
             hook.add_done_callback(self._webhooks.discard)
 
-    def _measure(self, kind, since):
+    def _measure(self, kind, since, at):
         if since is not None:
-            self.delays[kind].append(time.monotonic() - since)
+            self.delays[kind].append(at - since)
 
     # What the adapters ask.
 
@@ -247,27 +186,30 @@ class World:
         self.harmed += job in self.jobs
         return True
 
-    def on_create(self, name, pool, token):
-        self._measure("create", self._asked_at.pop(pool, None))
+    def on_create(self, name, pool, token, at):
+        self._measure("create", self._asked_at.pop(pool, None), at)
         self.machines[name] = Guest(self, name, pool, token)
 
     def on_exists(self, name):
         return name in self.machines
 
-    def on_delete(self, name):
+    def on_delete(self, name, at):
         if guest := self.machines.pop(name, None):
-            self._measure("delete", guest.told_at)
+            self._measure("delete", guest.told_at, at)
             self.harmed += bool(guest.job)
-            guest.running.cancel()
+            guest.power_off()
         return True
 
 
 @asynccontextmanager
-async def full_fleet(pools, cap, queued, **server):
+async def full_fleet(pools, cap, queued, nginx=False, **server):
     """Every pool is at its cap with a job on each machine, and so many more are queued."""
     allow_connections()
-    with tempfile.TemporaryDirectory() as directory:
-        world = World(Path(directory), pools, cap, server)
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        world = World(Path(directory), pools, cap, nginx, server)
+        if nginx:
+            certificate = PrivateCa(Path(directory)).issue()
+            stack.enter_context(running_nginx(world.guests_port, world.port, **certificate))
         for number in range(pools * cap + queued):
             world.queue(world.pools[number % pools])
         gc.disable()  # our own pauses would be taken for hostler's
@@ -281,4 +223,4 @@ async def full_fleet(pools, cap, queued, **server):
                 world.kill_hostler()
                 gc.enable()
                 for guest in world.machines.values():
-                    guest.running.cancel()
+                    guest.power_off()

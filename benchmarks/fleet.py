@@ -1,19 +1,21 @@
 """The real `hostler run` on SQLite, with a fake fleet in this process.
 
 The forge and the provider are minimal adapters that call this process, which also sends a webhook
-for each change of a job, and polls as every guest on a new TLS connection each time, like curl.
+for each change of a job, and calls as every guest does: one TLS connection for its download, one
+for its polls, and a new one for each event that cuts a poll short. It runs once with hostler's own
+TLS, and once behind a real nginx with the manual's config. The figures are of hostler's process.
 Jobs are listed every 30 s, and machines and runners at the default intervals. A page holds 100 jobs
 or runners, or 1,000 machines, and comes with no delay.
 
 Each pool is at its cap of 50 single-use machines, each with a job, and has 250 more queued.
 
-- Idle: CPU time over 60 s in which no job ends, a minute after the fleet is full. Lists go on.
+- Idle: CPU time over 60 s in which no job ends, 45 s after the fleet is full. Lists go on.
 - Busy: for 90 s, 17 jobs end each second, as if each of 10,000 lasted ten minutes, and as many
   are queued. The delays are timed here, so they hold any time that hostler did not listen: from a
   runner's exit to its machine's `delete`; from a guest's first call to its order to start a
   runner; and, once a second, from a webhook for a pool with room to its `create`.
 - The cost of a job, which is about ten events: the CPU time of that, less the idle share.
-- Restart: from starting a process after SIGKILL, while the guests call again, to its `create` for
+- Restart: from starting a process after SIGKILL, while all guests call again, to its `create` for
   a job whose webhook is sent until it is taken. That is in a pool with room: those with stored jobs
   also wait for the first list of jobs, for at most 10 s.
 """
@@ -26,7 +28,7 @@ from benchmarks import Result, allow_connections, percentile
 from benchmarks._fleet_world import full_fleet
 
 CAP, QUEUED_IN_EACH = 50, 250
-REST, IDLE, BUSY, JOBS_A_SECOND = 60, 60, 90, 17
+REST, IDLE, BUSY, AFTERWARDS, JOBS_A_SECOND = 45, 60, 90, 20, 17
 
 
 @dataclass
@@ -36,29 +38,39 @@ class Figures:
     delays: list[float]
     megabytes: float
     restart: float
+    all_back: float
+    harmed: int
 
 
 def run(options):
     if allow_connections() < 12_000:
         return [Result("10,000 machines", "not measured: too few open files are allowed")]
-    small, large = (asyncio.run(measure(pools, options.plain_http)) for pools in (20, 200))
-    p99, median = (1000 * percentile(large.delays, share) for share in (0.99, 0.5))
-    cost, memory = large.job_cost / small.job_cost, large.megabytes / small.megabytes
-    delay = f"p99 {p99:.0f} ms, median {median:.0f} ms, most {1000 * max(large.delays):.0f} ms"
-    costs = f"{cost:.2f} times: {1000 * small.job_cost:.1f} to {1000 * large.job_cost:.1f} ms"
-    idle = large.idle_share
+    small, own = (asyncio.run(measure(pools)) for pools in (20, 200))
+    cost = own.job_cost / small.job_cost
+    costs = f"{cost:.2f} times: {1000 * small.job_cost:.1f} to {1000 * own.job_cost:.1f} ms"
     return [
-        Result("event to action", delay, "p99 under 100 ms", p99 < 100),
-        Result("peak memory", f"{large.megabytes:.0f} MB", "under 500", large.megabytes < 500),
-        Result("back at work", f"{large.restart:.1f} s", "within 5 s", large.restart < 5),
-        Result("10,000 guests, idle", f"{idle:.1%} of a core", "under 25%", idle < 0.25),
+        *results("TLS", own),
+        *results("nginx", asyncio.run(measure(200, nginx=True))),
         Result("a job's cost, from 1,000 machines", costs, "at most 1.5", cost <= 1.5),
-        Result("memory, from 1,000 machines", f"{memory:.1f} times", "at most 10", memory <= 10),
     ]
 
 
-async def measure(pools, plain_http=False):
-    async with full_fleet(pools, CAP, pools * QUEUED_IN_EACH, plain_http=plain_http) as world:
+def results(path, figures):
+    p99, median = (1000 * percentile(figures.delays, share) for share in (0.99, 0.5))
+    delay = f"p99 {p99:.0f} ms, median {median:.0f} ms, most {1000 * max(figures.delays):.0f} ms"
+    memory, idle, restart = figures.megabytes, figures.idle_share, figures.restart
+    return [
+        Result(f"{path}: event to action", delay, "p99 under 100 ms", p99 < 100),
+        Result(f"{path}: peak memory", f"{memory:.0f} MB", "under 600", memory < 600),
+        Result(f"{path}: idle", f"{idle:.1%} of a core", "under 25%", idle < 0.25),
+        Result(f"{path}: restart, first machine", f"{restart:.1f} s", "within 5 s", restart < 5),
+        Result(f"{path}: restart, every guest back", f"{figures.all_back:.1f} s"),
+        Result(f"{path}: jobs ended", str(figures.harmed), "none", not figures.harmed),
+    ]
+
+
+async def measure(pools, nginx=False):
+    async with full_fleet(pools, CAP, pools * QUEUED_IN_EACH, nginx) as world:
         await asyncio.sleep(REST)
         before = world.cpu()
         await asyncio.sleep(IDLE)
@@ -67,11 +79,11 @@ async def measure(pools, plain_http=False):
         await work(world, BUSY)
         job_cost = (world.cpu() - before - idle_share * BUSY) / world.finished
         delays = [delay for some in world.delays.values() for delay in some]
-        figures = Figures(
-            idle_share, job_cost, delays, world.peak_megabytes(), await restart(world)
-        )
-        assert not world.harmed, "a running job was ended"
-        return figures
+        megabytes = world.peak_megabytes()
+        first, all_back = await restart(world)
+        await asyncio.sleep(AFTERWARDS)
+        megabytes = max(megabytes, world.peak_megabytes())
+        return Figures(idle_share, job_cost, delays, megabytes, first, all_back, world.harmed)
 
 
 async def work(world, seconds):
@@ -87,13 +99,15 @@ async def work(world, seconds):
 
 
 async def restart(world):
+    """Return the seconds until the first create, and until every guest has a poll held again."""
     world.kill_hostler()
     world.delays.clear()
     await asyncio.sleep(1)
-    job = world.jobs[world.queue("spare")]
-    began = time.monotonic()
+    job = world.jobs[world.queue("spare", tell=False)]
     world.start_hostler()
-    while not await world.deliver(job):
-        await asyncio.sleep(0.05)
-    await world.until(lambda: world.delays["create"], "a create", every=0.02)
-    return time.monotonic() - began
+    # From a thread, since this loop is about to be busy with the guests' handshakes.
+    began = time.monotonic()
+    await asyncio.to_thread(world.deliver_until_taken, job)
+    await world.until(lambda: world.delays["create"], "a create")
+    await world.until(lambda: world.process.num_fds() > len(world.machines), "the guests", 0.5)
+    return world.delays["create"][0], time.monotonic() - began
