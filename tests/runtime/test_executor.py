@@ -39,9 +39,10 @@ class Rig:
         self.boot_script = lambda *_: "the boot script"
         logger = Logger(Redactor(self.setup.config.secrets()))
         self.election = SimpleNamespace(doubt="")
+        control_loop = SimpleNamespace(post=self.answers.append, submit=self._submit)
         self.executor = Executor(
             self.clock,
-            self.answers.append,
+            control_loop,
             lambda *a: self.boot_script(*a),
             logger,
             Instruments(),
@@ -49,11 +50,14 @@ class Rig:
             lambda provider: provider.locate(),
             SimpleNamespace(image_for=lambda *_: ""),
         )
-        control_loop = SimpleNamespace(post=self.answers.append, submit=None)
         self.unreadable = set()
         self.supervisor = AdapterSupervisor(
             control_loop, self.executor, logger, self.unreadable.__contains__
         )
+
+    async def _submit(self, event):
+        self.answers.append(event)
+        await asyncio.sleep(1)
 
     def assemble(self, **tables):
         installation = Installation("hostler", "abc123", self.directory)
@@ -81,10 +85,11 @@ async def test_no_call_goes_out_while_another_replica_may_lead(rig):
 
 
 async def test_a_long_list_of_jobs_reaches_the_core_in_pieces_and_whole(rig):
-    jobs = tuple(JobReport(str(number), JobState.QUEUED) for number in range(3000))
+    jobs = tuple(JobReport(str(number), JobState.QUEUED) for number in range(1500))
     rig.forge.demand = lambda _: rig.forge.do("demand", Demand(jobs, True, True))
-    *ahead, last = await rig.run(do.ReadDemand("", "main"))
-    assert [len(piece.jobs) for piece in ahead] == [1000, 1000]
+    assert len(await rig.run(do.ReadDemand("", "main"), seconds=0.5)) == 1  # until it is committed
+    *ahead, last = await rig.run()
+    assert [len(piece.jobs) for piece in ahead] == [500, 500]
     assert (*ahead[0].jobs, *ahead[1].jobs, *last.demand.jobs) == jobs
     assert last.demand.queued_complete and {piece.began for piece in ahead} == {last.began}
 

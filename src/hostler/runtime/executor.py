@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from hostler.baking.baker import Baker
@@ -10,11 +11,12 @@ from hostler.config import Setup
 from hostler.core import actions as do
 from hostler.core.events import DemandRead, Event, Failed, JobsRead, MachineCreated
 from hostler.core.reports import Fault, FaultKind
-from hostler.errors import Misconfigured
+from hostler.errors import Misconfigured, StateError
 from hostler.forges.port import AnyForge, Forge
 from hostler.providers.port import AnyProvider, Created, MachineRequest
 from hostler.runtime.adapter_calls import CALLS, Call, Lane, ask_forge, ask_provider, fault_of
 from hostler.runtime.clock import Clock
+from hostler.runtime.control_loop import ControlLoop
 from hostler.runtime.instruments import Instruments
 from hostler.runtime.leadership import Leadership
 from hostler.runtime.logs.logger import Logger, describe
@@ -22,7 +24,7 @@ from hostler.util.redaction import Redactor
 
 Adapter = AnyForge | AnyProvider
 MAX_MESSAGE = 1000
-JOBS_PER_CHUNK, CHUNK_PAUSE = 1000, 0.002
+JOBS_PER_CHUNK = 500
 
 
 def title(adapter: Adapter) -> str:
@@ -39,7 +41,7 @@ class Executor:
     def __init__(
         self,
         clock: Clock,
-        post: Callable[[Event], None],
+        control_loop: ControlLoop,
         boot_script: Callable[[do.CreateMachine, Setup], str],
         logger: Logger,
         instruments: Instruments,
@@ -51,7 +53,7 @@ class Executor:
         self._confirm_site = confirm_site
         self._leadership = leadership
         self._clock = clock
-        self._post = post
+        self._post, self._submit = control_loop.post, control_loop.submit
         self._boot_script = boot_script
         self._logger = logger
         self._instruments = instruments
@@ -112,9 +114,9 @@ class Executor:
                 answer, outcome = Failed(call, self._redacted(fault, call)), fault.kind.value
         if isinstance(answer, DemandRead):
             pieces, answer = _in_chunks(answer)
-            while pieces:
-                self._post(pieces.popleft())
-                await asyncio.sleep(CHUNK_PAUSE)
+            with suppress(StateError):  # hostler has stopped
+                while pieces:  # one to a step, so that other events come in between
+                    await self._submit(pieces.popleft())
         self._post(answer)
         self._instruments.calls.labels(name, method, outcome).inc()
         self._instruments.call_time.labels(name, method).observe(self._clock.now() - began)

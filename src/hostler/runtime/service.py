@@ -108,7 +108,7 @@ class Runtime:
         self.baker = Baker(self._baking, self._image_records, self.installation, self.trials)
         self._executor = Executor(
             self.clock,
-            self.post,
+            self._control_loop,
             self._guests.boot_script,
             self.logger,
             self.instruments,
