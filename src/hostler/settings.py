@@ -188,9 +188,16 @@ def read_text(path: Path, limit: int, what: str) -> str:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text") from None
 
 
+def split_reference(value: object) -> tuple[str, str]:
+    """Return "env" and the NAME of "env:NAME", "file" and the PATH of "file:PATH", or two ""."""
+    scheme, colon, rest = value.partition(":") if isinstance(value, str) else ("", "", "")
+    scheme = scheme.strip().lower()
+    return (scheme, rest.strip()) if colon and scheme in ("env", "file") else ("", "")
+
+
 def is_reference(text: str) -> bool:
     """Whether the text is "env:NAME" or "file:PATH", rather than a secret itself."""
-    return re.match(r"(?i)\s*(env|file)\s*:", text) is not None
+    return bool(split_reference(text)[0])
 
 
 def resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
@@ -199,15 +206,15 @@ def resolve_secret(value: object, info: ValidationInfo) -> SecretStr:
         return value
     if not isinstance(value, str):
         raise ValueError('must be "env:NAME", "file:PATH" or the secret itself, in quotes')
-    scheme, colon, rest = (part.strip() for part in value.partition(":"))
-    if colon and scheme.lower() == "env":
+    scheme, rest = split_reference(value)
+    if scheme == "env":
         # What follows may be the secret itself, pasted by mistake, so only a usual name is shown.
         shown = rest if re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", rest) else "that it names"
         origin = f"the environment variable {shown} "
         if rest not in os.environ:
             raise ValueError(f"{origin}is not set")
         value = os.environ[rest]
-    elif colon and scheme.lower() == "file":
+    elif scheme == "file":
         path = resolve_path(rest, info)
         origin, value = f"{path} ", read_text(path, MAX_SECRET_BYTES, "a secret")
     else:

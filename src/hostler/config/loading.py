@@ -25,7 +25,7 @@ from hostler.config.values import NAME, NAME_RULE
 from hostler.errors import ConfigError
 from hostler.forges.port import Forge, ForgeConfig
 from hostler.providers.port import Provider, ProviderConfig
-from hostler.settings import Settings
+from hostler.settings import Settings, split_reference
 
 S = TypeVar("S", bound=Settings)
 
@@ -65,8 +65,8 @@ def _variables(value: object) -> Iterator[str]:
     if isinstance(value, dict):
         for item in value.values():
             yield from _variables(item)
-    elif isinstance(value, str) and value.strip().lower().startswith("env:"):
-        yield value.partition(":")[2].strip()
+    elif (reference := split_reference(value))[0] == "env":
+        yield reference[1]
 
 
 def load_server(path: Path) -> Config:

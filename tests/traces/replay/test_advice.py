@@ -28,7 +28,7 @@ from tests.traces.replay.traces import MONDAY, in_order, play
 
 SPARSE = in_order([TraceJob(MONDAY + 300 * n, 20, ("linux",)) for n in range(6)])
 BURST = in_order([TraceJob(MONDAY + n, 700, ("linux",)) for n in range(6)])
-NO_SECRET = CONFIG.replace("a-token", "env:NOT_SET_HERE")
+NO_SECRET = CONFIG.replace("a-token", "ENV: NOT_SET_HERE")
 OTHER_POOL = '[pools.mac]\nlabels = ["mac"]\nforges = ["main"]\n'
 
 

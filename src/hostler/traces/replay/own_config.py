@@ -7,6 +7,7 @@ from typing import Any
 from hostler.config import Config, parse
 from hostler.config.reading import TOO_DEEP, read_toml, too_deep
 from hostler.errors import ConfigError
+from hostler.settings import split_reference
 
 _STAND_IN = "not-needed-for-a-replay"
 # These must have a form that the stand-in lacks, and a replay does as well without them.
@@ -20,11 +21,11 @@ def load_without_secrets(path: Path) -> Config:
         raise ConfigError(f"{path}: {TOO_DEEP}")
 
     def is_missing(value: object) -> bool:
-        kind, _, name = value.partition(":") if isinstance(value, str) else ("", "", "")
+        kind, name = split_reference(value)
         if kind == "env":
-            return not os.environ.get(name.strip())
+            return not os.environ.get(name)
         try:
-            return kind == "file" and not os.access(base / Path(name.strip()).expanduser(), os.R_OK)
+            return kind == "file" and not os.access(base / Path(name).expanduser(), os.R_OK)
         except (RuntimeError, ValueError):  # no such user, or no path at all
             return True
 
