@@ -60,10 +60,12 @@ def test_a_wait_between_two_points_costs_a_mix_of_them():
     assert [idle_hours_at(curve, wait) for wait in (40, 20, 19)] == [50, 100, None]
 
 
-def tune(directory, name, workers):
+def tune(directory, name, workers, *more):
     save_trace(staged(10, wave=3), directory / name)
     arguments = [str(directory / name), "-o", str(directory / "r.html"), "--points", "5", "--json"]
-    result = CliRunner().invoke(main, ["tune", *arguments, "-j", workers], catch_exceptions=False)
+    result = CliRunner().invoke(
+        main, ["tune", *arguments, "-j", workers, *more], catch_exceptions=False
+    )
     return json.loads(result.stdout)
 
 
@@ -79,7 +81,8 @@ def test_several_cores_find_the_same_as_one(tmp_path):
 @pytest.mark.slow
 async def test_the_page_stands_alone_and_gives_the_config_of_any_point(tmp_path, chromium):
     name = "<!--<script><img src=x>$style.csv"
-    report = tune(tmp_path, name, "1")
+    report = tune(tmp_path, name, "1", "--run-weight", "1")
+    assert "run_weight = 1\n" in report["recommended"]["config"]
     page, complaints, asked = await chromium.new_page(), [], []
     page.set_default_timeout(90_000)
     page.on("pageerror", complaints.append)
@@ -91,7 +94,7 @@ async def test_the_page_stands_alone_and_gives_the_config_of_any_point(tmp_path,
     assert await page.locator("#assumptions li").all_inner_texts() == report["assumptions"]
     assert await page.locator("#reasons li").all_inner_texts() == report["reasons"] != []
     assert await page.locator("circle").count() == len(report["points"])
-    await page.select_option("#up", "mean_run_wait_s")
+    await page.select_option("#up", "mean_run_delay_s")
     await page.locator("circle").first.press("Enter")
     assert await page.text_content("#config") == report["points"][-1]["config"]
     await page.locator("tbody tr").last.focus()

@@ -40,6 +40,11 @@ def _time(
     return click.option(name, type=duration, default=default, help=f"{what} Default: {default:g}s.")
 
 
+def _number(name: str, most: float, what: str) -> Callable[[F], F]:
+    kind = click.FloatRange(0, most)
+    return click.option(name, type=kind, callback=finite, metavar="X", help=what)
+
+
 def study_options(command: F) -> F:
     """Add all of those options but `-c`, since only `tune` looks for a config by itself."""
     usual = Timing()
@@ -52,12 +57,8 @@ def study_options(command: F) -> F:
         _time("--resume-time", usual.resume, "For a suspended machine to wake."),
         _time("--delete-time", usual.delete, "For a machine to go; it is billed."),
         _time("--learn", 0, "Leave so much of the start out of the figures.", most="7300d"),
-        click.option(
-            "--run-weight",
-            type=click.FloatRange(0, 1),
-            callback=finite,
-            metavar="X",
-            help="How far the forecast favours the jobs that their run is waiting on.",
+        _number(
+            "--run-weight", 1, "How far the forecast favours the jobs that their run is waiting on."
         ),
         click.option(
             "--closed-loop",
@@ -75,13 +76,7 @@ def study_options(command: F) -> F:
             metavar="N",
             help="The cap, with no config.",
         ),
-        click.option(
-            "--price",
-            type=click.FloatRange(0, 1e9),
-            callback=finite,
-            metavar="X",
-            help="Of a machine for an hour, with no config.",
-        ),
+        _number("--price", 1e9, "Of a machine for an hour, with no config."),
         click.option(
             "--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 03/04/2026."
         ),
