@@ -5,7 +5,8 @@ from hostler.core.accounting import backlog
 from hostler.core.actions import CreateMachine, ReadDemand
 from hostler.core.reports import Demand, JobState
 from hostler.core.scaling.bipartite import Matching
-from tests.core.world import World, pool
+from hostler.core.spec import ProviderSpec
+from tests.core.world import World, fault, pool
 
 
 def test_an_event_rematches_only_the_pools_that_share_jobs_with_its_own(monkeypatch):
@@ -60,3 +61,13 @@ def test_after_a_restart_only_pools_with_stored_jobs_wait_for_the_first_read():
     assert [create.machine.pool for create in world.did(CreateMachine)] == ["new"]
     world.release_pending()
     assert len(world.created) == 1
+
+
+def test_the_end_of_a_providers_backoff_reaches_its_pools_beside_an_orphans_nameless_pool():
+    world = World(pool(), providers=[ProviderSpec("box", max_machines=5)])
+    world.state.pool("")
+    world.faults[CreateMachine] = fault("throttled", retry_after=30)
+    (job,) = world.queue()
+    world.faults.clear()
+    world.wait(35 + world.boot)
+    assert job.state is JobState.RUNNING

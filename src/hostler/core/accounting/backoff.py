@@ -247,7 +247,7 @@ def retry_later(state: State, record: Machine | Runner, fault: Fault) -> None:
 
 def _replan(state: State, key: ProblemKey) -> None:
     """Replan the pool that a problem names, and whoever is next at its caps, or else all pools."""
-    if pool := state.pools.get(key.pool):
+    if key.pool and (pool := state.pools.get(key.pool)):
         state.replan_each(pool.with_subpools)
         state.due_caps.update(dict.fromkeys(pool.capped))
     else:
