@@ -100,7 +100,7 @@ def _passes(state: State) -> dict[PoolState, None]:
         if cap.line or cap.contested:
             fairness.note_contest(state, cap)
     for forge in state.forges.values():
-        if forge.spec.max_runners is not None:
+        if forge.has_warm_runners and forge.spec.max_runners is not None:
             runner_cap.note_contest(state, forge)
     if state.advert_groups:
         advertising.mark_changed(state, pools)

@@ -30,7 +30,7 @@ from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
 from hostler.core.shapes import MENU
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
-from hostler.core.warm import shape_demand
+from hostler.core.warm import shape_demand, warm_target
 from hostler.util.token_bucket import TokenBucket
 
 FIRST_READ_TIMEOUT = 10.0
@@ -168,6 +168,7 @@ def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
         for forge in (state.forges[each] for each in entry.offers):
             forge.pools.append(pool)
             forge.declare(pool)
+            forge.has_warm_runners |= warm_target.keeps_runners(entry)
             if forge.spec.name in entry.fenced:
                 forge.fenced.append(pool)
             if entry.shapes:

@@ -304,6 +304,7 @@ class ForgeState:
     open_pools: set[PoolState] = field(default_factory=set)
     backlogged: Line[PoolState] = field(default_factory=Line)  # at `max_runners`
     contest: tuple[float, int] | None = None  # see `runner_cap.note_contest`
+    has_warm_runners: bool = False  # one of its pools may keep some
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
     complete_at: float = NEVER  # when the last such read began

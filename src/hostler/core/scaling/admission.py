@@ -202,6 +202,8 @@ class _Jobs(_Requester):
         return fairness.among(self.state, self.queue.fits, self._next(), first=first)
 
     def serve(self) -> bool:
+        if not self.forge.runners_left:
+            return False
         if not self.placed:
             if self._open():
                 return True

@@ -125,14 +125,14 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     """
     if cap.keeps_holds and not (changed or cap.withheld or removal.may_yield(state, cap)):
         return []
-    found, room = [*cap.withheld, *cap.holds], _obtainable(cap)
+    found, room = [*cap.withheld, *cap.holds], _obtainable(state, cap)
     if not (room.machines > 0 or cap.weighs) or _follows_providers(state, cap):
         return found
     of_pools: dict[SharedCap, float] = {}  # the machines to be had under the pools' own caps
     for pool in cap.line.before(WARM):
         own = pool.cap if cap.provider else None
         if own and own not in of_pools:
-            of_pools[own] = _obtainable(own).machines
+            of_pools[own] = _obtainable(state, own).machines
         if (own and of_pools[own] <= 0) or not _is_kept_waiting(state, pool):
             continue
         found.append(pool)
@@ -148,10 +148,10 @@ def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:
     return found
 
 
-def _obtainable(cap: SharedCap) -> Load:
+def _obtainable(state: State, cap: SharedCap) -> Load:
     """Return the room that is free, with what unneeded machines may give up."""
     room = Load(*(max(0, amount) for amount in caps.free(cap)))
-    if cap.unfilled:
+    if removal.may_yield(state, cap):
         room = room.plus(cap.leaving)
         for machine in cap.unfilled.values() if cap.weighs else ():
             room = room.plus(caps.weight(cap, machine.size))
