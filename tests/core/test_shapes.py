@@ -398,3 +398,12 @@ def test_a_machine_of_no_recorded_size_counts_as_its_pools_plain_ones():
     world.ask("linux/cpu=2")
     world.wait(30)
     assert len(world.created) == 1
+
+
+def test_a_size_that_a_reload_first_shows_is_stored():
+    world = ShapedWorld(pool(), providers=[provider(catalog=None)])
+    world.running()
+    world.provider_specs = [provider()]
+    world.reconfigure(pool())
+    (machine,) = (each for each in world.stored_records() if each.id in world.machines)
+    assert machine.size == ANY_SIZE.default

@@ -211,8 +211,10 @@ def _index_everything(state: State) -> None:
     state.leases_on = {key: {} for key in state.machines}
     state.pins, state.callers = {}, {}
     for machine in sorted(state.machines.values(), key=lambda machine: machine.idle_since):
-        if machine.size is None:  # it was made before its provider's sizes were needed
-            machine.size = next(iter(state.pool_of(machine).sizes.get(machine.provider, ())), None)
+        sizes = state.pool_of(machine).sizes.get(machine.provider)
+        if sizes and machine.size is None:  # it was made before its provider's sizes were needed
+            machine.size = sizes[0]
+            state.save(machine)
         capacity.enter(state, machine)
         state.review_machine(machine)
     for lease in list(state.leases.values()):
