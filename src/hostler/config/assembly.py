@@ -213,6 +213,7 @@ def _forge_spec(forge: AnyForge) -> ForgeSpec:
     return ForgeSpec(
         name=forge.name,
         poll=config.poll,
+        quick_poll=inf if "poll" in config.model_fields_set else traits.quick_poll,
         settle=traits.settle if config.settle is None else config.settle,
         sweep_interval=traits.sweep_interval,
         recheck_after=traits.recheck_after,
@@ -334,5 +335,11 @@ def _warm_spec(warm: WarmConfig) -> WarmSpec:
     ]
     timetable = CronTimetable(schedules) if schedules else None
     return WarmSpec(
-        _rule(warm), timetable, warm.listening, warm.min_suspended, warm.wait_cost, warm.run_weight
+        _rule(warm),
+        timetable,
+        warm.listening,
+        warm.min_suspended,
+        warm.wait_cost,
+        warm.run_weight,
+        warm.next_stage,
     )

@@ -72,6 +72,9 @@ class WarmConfig(RuleConfig):
     min_suspended: Count = 0
     """How many machines to keep booted and then suspended. Every provider of the pool must be able
     to suspend."""
+    next_stage: Count = 0
+    """The most slots to keep ready for jobs that wait for others of their run, while
+    those run. `hostler init` sets it for Gitea's jobs on Docker."""
     wait_cost: float = Field(default=0.0, ge=0, le=10_000)
     """How many seconds of machine time you would pay to save one job a second of waiting. Above 0,
     the pool forecasts its jobs and boots machines ahead of them."""

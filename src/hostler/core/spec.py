@@ -55,6 +55,7 @@ class WarmSpec:
     min_suspended: int = 0  # in machines
     wait_cost: float = 0.0  # machine-seconds that a second of one job's waiting is worth
     run_weight: float = 0.05  # the part of that which goes to the jobs that their runs wait on
+    next_stage: int = 0  # the most spare slots for jobs that wait for others of their run
 
     @property
     def asks_for_spares(self) -> bool:
@@ -70,6 +71,7 @@ class ForgeSpec:
 
     name: str
     poll: float = 5.0
+    quick_poll: float = inf  # while people are at work; see `poll_pace`
     settle: float = 10.0  # the longest that an assignment can be in flight
     sweep_interval: float = 60.0  # between lists of runners
     recheck_after: float = 60.0  # a job that no read has mentioned for so long is read by id

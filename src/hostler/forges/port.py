@@ -59,7 +59,8 @@ class ForgeConfig(Settings):
     """The webhook's URL, by which `hostler teardown` tells it from another hostler's.
     `hostler init` writes it. Default: one that leads to `server.url` or to this host."""
     poll: Duration = Field(default=5.0, gt=0)
-    """How often hostler reads the forge's queue."""
+    """How often hostler reads the forge's queue. Unless it is set, Gitea and Forgejo are read up to
+    five times a second while people are at work."""
     ca_file: FilePath | None = None
     """The path of the certificate of a private CA that signed the forge's. The machines of the
     forge's pools trust it too."""
@@ -100,6 +101,9 @@ class ForgeTraits:
 
     settle: float = 10.0  # the longest that an assignment can take to reach its runner
     sweep_interval: float = 60.0  # between calls of `runners`
+    # The shortest time between polls while people are at work, unless the config has a `poll`.
+    # Only for a forge with no rate limit.
+    quick_poll: float = inf
     recheck_after: float = 60.0  # a job that no read has mentioned for so long is read by id
     concurrency: int = 8  # calls at once of each sort: registrations, lists, reads and removals
     timeout: float = 60.0  # of one call, all its pages included
@@ -133,6 +137,7 @@ class Usual:
     isolates_jobs: bool = False
     # It has `cache_scope`, and no cache of its own, so its jobs get one of hostler's unasked.
     needs_cache: bool = False
+    next_stage: int = 0  # of a pool on Docker, where an idle machine costs only some memory
 
 
 C = TypeVar("C", bound=ForgeConfig)
@@ -205,7 +210,7 @@ class Forge(ABC, Generic[C]):
 
     @abstractmethod
     async def demand(self, recheck: Sequence[JobReport] = ()) -> Demand:
-        """Return the scope's queued and running jobs. Called every `poll` seconds.
+        """Return the scope's queued and running jobs. Called every `poll` seconds, or sooner.
 
         `recheck` holds known jobs that no read has mentioned lately. Report each in whatever state
         it has, or leave it out if the rate limit does not allow the read; it will be asked for

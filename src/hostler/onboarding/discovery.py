@@ -93,6 +93,9 @@ def first_config(
     first.write(builder, names)
     builder.put((*pool, "max_machines"), options.max_machines, "a hard cap")
     builder.put((*pool, "warm", "min_idle"), 0, "machines to keep ready for the next job")
+    if options.provider == "docker" and (ahead := usual_of(site.kind).next_stage):
+        why = "containers to start ahead, for jobs with `needs`"
+        builder.put((*pool, "warm", "next_stage"), ahead, why)
     for key, value in options.settings:
         if key in _IMAGES and first.job_image:
             continue  # the pool has it, unless it could not be a machine

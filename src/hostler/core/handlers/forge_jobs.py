@@ -5,14 +5,21 @@ from dataclasses import replace
 from hostler.core import events as e
 from hostler.core.accounting import claims
 from hostler.core.handlers import forge_runners
-from hostler.core.lifecycle import job_states, jobs, overlapping_forges, polling, unassigned_jobs
+from hostler.core.lifecycle import (
+    job_states,
+    jobs,
+    overlapping_forges,
+    poll_pace,
+    polling,
+    unassigned_jobs,
+)
 from hostler.core.model.ids import spell
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import NEVER, Job
 from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import Fault, JobReport, JobState
 from hostler.core.spec import Labels
-from hostler.core.warm import announced
+from hostler.core.warm import announced, next_stage
 from hostler.core.warm.forecast import learning
 
 FORGOTTEN_AFTER = 86400.0  # with no word of a job
@@ -52,6 +59,7 @@ def read(state: State, event: e.DemandRead) -> None:
     demand, began = event.demand, event.began
     _shown(state, forge, demand.jobs, began)
     for job in announced.listed(state, forge, demand.blocked):
+        next_stage.job_moved(state, job)
         learning.job_moved(state, job)
     unread = set(demand.unread)
     for job in [job for job in forge.jobs.values() if job.listed_at < began > job.seen_at]:
@@ -72,7 +80,8 @@ def read(state: State, event: e.DemandRead) -> None:
     _end_startup_wait(state, forge)
     unassigned_jobs.check(state, forge)
     problem = Reason.READ_IN_PART(demand.problem, forge=event.forge) if demand.problem else None
-    polling.succeeded(state, forge.reading, forge.spec.poll, problem)
+    poll_pace.note_poll(state, forge)
+    polling.succeeded(state, forge.reading, poll_pace.interval(state, forge), problem)
 
 
 def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
@@ -81,6 +90,7 @@ def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
     claims.drop(state, forge, state.now - claims.LIMIT)
     _end_startup_wait(state, forge)
     what = Reason.CANNOT_READ_FORGE(forge=name)
+    poll_pace.note_fault(state, forge, fault)
     polling.failed(state, forge.reading, forge.spec.poll, fault, what)
 
 

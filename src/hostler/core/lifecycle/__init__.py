@@ -12,6 +12,6 @@ stored states alone.
 - Jobs: `jobs.py` and `job_states.py`. The special cases are `unassigned_jobs.py`,
   `undelivered_jobs.py`, `job_stops.py` and `overlapping_forges.py`.
 - Callers' leases: `leases.py`.
-- Reads: `polling.py` and `job_refresh.py` say when, and `orphans.py` removes what they find with no
-  record.
+- Reads: `polling.py`, `poll_pace.py` and `job_refresh.py` say when, and `orphans.py` removes what
+  they find with no record.
 """

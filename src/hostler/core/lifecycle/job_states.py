@@ -4,6 +4,7 @@ A job has no table of moves, since it follows its forge, which may skip a state 
 """
 
 from hostler.core.accounting import backoff, claims, indexes, quotas, routing, subpools
+from hostler.core.lifecycle import polling
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import Decision, Job
@@ -13,7 +14,7 @@ from hostler.core.model.structures import Wake
 from hostler.core.reports import CANCELLED, JobState
 from hostler.core.shapes import pool_name
 from hostler.core.spec import ForgeSpec
-from hostler.core.warm import announced, shape_demand
+from hostler.core.warm import announced, next_stage, shape_demand
 from hostler.core.warm.forecast import learning
 
 RANK = {JobState.BLOCKED: 0, JobState.QUEUED: 0, JobState.RUNNING: 1, JobState.DONE: 2}
@@ -60,7 +61,9 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     if to is JobState.QUEUED and job.queue and job.queue.fits and forge.shaped:
         shape_demand.arrived(state, job.queue.fits[0])
     wake_pinned(state, job)
+    polling.note_activity(state, forge)
     announced.job_moved(state, job)
+    next_stage.job_moved(state, job)
     learning.job_moved(state, job)
     if not job.anonymous:
         state.save(job)

@@ -4,6 +4,7 @@ from math import inf
 
 from hostler.core.accounting import backoff
 from hostler.core.actions import ListMachines, ListRunners
+from hostler.core.lifecycle import poll_pace
 from hostler.core.model.reasons import Message
 from hostler.core.model.state import ForgeState, Poll, ProviderState, State
 from hostler.core.reports import Fault
@@ -26,6 +27,14 @@ def list_machines(state: State, provider: ProviderState) -> None:
 def read_soon(state: State, forge: ForgeState) -> None:
     """Bring the forge's next poll forward, to no sooner than a second after the last."""
     _hasten(state, forge.reading, MIN_READ_GAP)
+
+
+def note_activity(state: State, forge: ForgeState) -> None:
+    """Quicken the forge's polls, since a job has changed and others tend to follow."""
+    if forge.spec.quick_poll < forge.spec.poll and forge.pace.active_at < state.now:
+        forge.pace.active_at = state.now
+        if not forge.reading.in_flight:  # or its end sets the pace
+            _hasten(state, forge.reading, poll_pace.interval(state, forge))
 
 
 def list_soon(state: State, provider: ProviderState, awaited_for: float = 0.0) -> None:

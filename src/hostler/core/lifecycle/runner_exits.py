@@ -31,6 +31,7 @@ def exited(
     runner.exit_code = code
     if runner.working_at is not None or runner.was_busy:
         runner.usage = report.usage
+        polling.note_activity(state, state.forges[runner.forge])
     if oom_kills.shown_by(report.shortage, runner.usage):
         oom_kills.record(state, runner)
         oom_kills.hold(state, machine, runner)

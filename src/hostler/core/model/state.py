@@ -67,6 +67,15 @@ class Poll:
 
 
 @dataclass(slots=True, eq=False)
+class Pace:
+    """What the pace of a forge's polls follows. See `lifecycle/poll_pace.py`."""
+
+    active_at: float = NEVER  # when a job last changed its state
+    throttled_at: float = NEVER
+    durations: tuple[float, float] = (0.0, 0.0)  # of the last two polls
+
+
+@dataclass(slots=True, eq=False)
 class SharedCap:
     """A provider's cap or a pool's, with those who wait at it. See `accounting/caps.py`."""
 
@@ -311,6 +320,7 @@ class ForgeState:
     all_running_at: float = NEVER  # the same, for a read that showed every running job
     stale_until: float = NEVER  # after a restart, stored jobs wait for the first read
     last_stored: int = 0  # the number of the last queue that was made from stored jobs
+    pace: Pace = field(default_factory=Pace)
     reading: Poll = field(init=False)
     listing: Poll = field(init=False)
     orphans: dict[str, float] = field(default_factory=dict)
@@ -387,6 +397,7 @@ class State:
         self.timers = Timers()
         self.forecast: Any = None  # what `forecast.learning` has made of the memos
         self.announced: Any = None  # the index of `warm.announced`
+        self.next_stages: dict[str, Any] = {}  # by pool; see `warm.next_stage`
 
         # Dicts serve as ordered sets throughout, so that nothing depends on hash order.
         self.due_machines: dict[Machine, None] = {}

@@ -9,7 +9,7 @@ from hostler.core.model.records import Decision
 from hostler.core.model.state import ForgeState, PoolState, State, WarmLevel
 from hostler.core.model.structures import Wake
 from hostler.core.spec import PoolSpec, WarmRule
-from hostler.core.warm import shape_demand
+from hostler.core.warm import next_stage, shape_demand
 from hostler.core.warm.forecast import learning
 
 
@@ -40,6 +40,7 @@ def level(state: State, pool: PoolState) -> WarmLevel:
     min_idle = shape_demand.share(state, pool, rule.min_idle) if pool.cap else rule.min_idle
     slots, reason = _by_rule(rule, min_idle, pool.in_use)
     ahead = learning.level(state, pool) if warm.wait_cost else None  # it learns even while paused
+    stage = next_stage.level(state, pool)
     if pool.paused:
         return WarmLevel(
             idle_time=rule.idle_time, wake_at=wake_at, reason=f"the pool is {pool.mode}"
@@ -49,11 +50,16 @@ def level(state: State, pool: PoolState) -> WarmLevel:
         if budget.exceeds(state, pool, budget.WARM_SHARE):
             return WarmLevel(wake_at=wake_at, reason="the daily budget is nearly spent")
     newest_first = rule.remove_first == "newest"
+    keep = slots
+    if stage and not listens(pool.spec):
+        keep, wake_at = max(slots, stage.keep), min(wake_at, stage.wake_at)
+        if stage.create > slots:
+            slots, reason = stage.create, stage.reason
     if ahead is None:
-        return WarmLevel(slots, slots, rule.idle_time, newest_first, wake_at, reason)
+        return WarmLevel(slots, keep, rule.idle_time, newest_first, wake_at, reason)
     # The forecast weighs each spare's worth from moment to moment, so it needs no idle time.
     reason = reason if slots and slots >= ahead.create else ahead.reason
-    create, keep = max(slots, ahead.create), max(slots, ahead.keep)
+    create, keep = max(slots, ahead.create), max(keep, ahead.keep)
     return WarmLevel(create, keep, 0.0, newest_first, min(wake_at, ahead.wake_at), reason)
 
 

@@ -4,8 +4,9 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import inf
 from typing import Any, ClassVar, Protocol, TypeVar
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from pydantic import BaseModel
 
@@ -37,6 +38,8 @@ from hostler.util.http_client import MAX_REDIRECTS, Http, Reply, excerpt
 
 C = TypeVar("C", bound=ActConfig)
 
+QUICK_POLL = 0.2
+_PUBLIC = ("codeberg.org", "code.forgejo.org", "gitea.com")  # shared by many, and rate limited
 # The wording differs by forge and version.
 _NO_SUCH_RUNNER = re.compile(
     rb"(?i)runner not found|runner with id \d+|permission to \w+ this runner"
@@ -106,6 +109,7 @@ class ActForge(Forge[C]):
         # A runner waits 30 s for the answer to a fetch.
         return ForgeTraits(
             settle=35.0,
+            quick_poll=inf if urlsplit(self.config.url).hostname in _PUBLIC else QUICK_POLL,
             exit_allowance=10.0,
             single_repo=self._scope.kind == "repo",
             takes_shapes=True,

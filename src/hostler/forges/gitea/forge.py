@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
+from pydantic import Field
+
 from hostler.adapters import CacheScope, Installation, Pools, PoolView, Resource
 from hostler.core.reports import Demand, JobReport, JobState, Presence, Registration, RunnerRef
 from hostler.errors import AdapterError, CannotRerun, Misconfigured, Unavailable
@@ -27,7 +29,7 @@ from hostler.forges.history import JobHistory
 from hostler.forges.inference import inferred_end, is_inferred_end
 from hostler.forges.port import ForgeTraits, Usual
 from hostler.guest.launch import Launch
-from hostler.settings import Url
+from hostler.settings import Duration, Url
 from hostler.util.http_client import Reply
 from hostler.util.text import printable
 
@@ -38,6 +40,9 @@ MAX_WARNED_OF = 1000  # jobs without labels, by name
 
 
 class GiteaConfig(ActConfig):
+    poll: Duration = Field(default=5.5, gt=0)
+    """How often hostler reads the queue. If you leave it out, this is only the pace at rest, which
+    costs Gitea as many requests as one idle runner does."""
     runner_version: str = "3.3.0"
     """The version of the runner that a machine downloads if its image has none."""
     runner_mirror: Url = "https://dl.gitea.com"
@@ -54,6 +59,7 @@ class Gitea(ActForge[GiteaConfig]):
         "docker.gitea.com/runner-images:ubuntu-latest",
         isolates_jobs=True,
         needs_cache=True,
+        next_stage=4,
     )
 
     def __init__(
