@@ -23,6 +23,8 @@ def main():
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="real traces, for warm")
     parser.add_argument("--garm", type=Path, metavar="FILE", help="a GARM binary, for garm")
     parser.add_argument("--plain-http", action="store_true", help="no TLS, for guests")
+    parser.add_argument("--cases", nargs="+", metavar="CASE", help="only these, for first_step")
+    parser.add_argument("--rounds", type=int, metavar="N", help="of each case, for first_step")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(known)):
         parser.error(f"no benchmark {', '.join(unknown)}; there are: {', '.join(known)}")
