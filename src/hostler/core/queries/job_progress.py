@@ -23,7 +23,7 @@ class Progress:
     pools: tuple[str, ...]
     supply: Supply = None
     position: int = 0  # from 1, among its queue's jobs with nothing on the way; else 0
-    has_rivals: bool = False  # jobs with other labels, or of other pools, may be ahead of it
+    has_rivals: bool = False  # jobs of other queues, or of other pools, may be ahead of it
     refused: blockers.Blocker | None = None  # its repository refuses runners
 
 
