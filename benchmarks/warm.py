@@ -138,9 +138,12 @@ def compare(path, boot, goals, anonymous=False):
 
 
 def run_times(name, study, measured, fixed):
-    """From the replays that the other goals took, and one more with a closed loop."""
+    """Mostly from the replays that the other goals took, so a closer search might need less."""
     (_, cold), results = fixed[0], []
     for weight, points in measured.items():
+        if all(f.mean_run_delay_s < cold / 2 for f in points.values()):
+            price = min(points) / 2
+            points[price] = study.figures(WarmSpec(wait_cost=price, run_weight=weight))
         curve = [(f.idle_machine_hours, f.mean_run_delay_s) for f in points.values()]
         hours, usual = (idle_hours_at([(0.0, cold), *c], cold / 2) for c in (curve, fixed))
         what = f"{name}: half the {cold:.0f} s that waiting adds to a run, run_weight = {weight:g}"
