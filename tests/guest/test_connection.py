@@ -11,7 +11,7 @@ import pytest
 from hostler.core.actions import PingGuest
 from hostler.core.events import GuestLost, GuestSeen
 from hostler.guest.machine_profile import MachineProfile, Network
-from tests.guest.world import PATIENT, Server
+from tests.guest.world import PATIENT, Server, runs
 from tests.server.ports import PrivateCa
 from tests.services.nginx import running_nginx
 from tests.support import free_port, until
@@ -36,6 +36,12 @@ async def server():
 def callers_of(port):
     connections = (c for c in psutil.net_connections() if c.status == psutil.CONN_ESTABLISHED)
     return {c.laddr.port for c in connections if c.raddr == ("127.0.0.1", port)}
+
+
+def is_curl(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.name() == "curl"
+    return False
 
 
 async def obeys(server, times=3):
@@ -80,14 +86,24 @@ async def test_a_guest_whose_curl_is_killed_starts_another_and_leaves_none_behin
     await box.ready(server)
     for _ in range(3):
         await obeys(server, 1)
-        for process in box.processes():
+        for process in filter(is_curl, box.processes()):
             with suppress(psutil.NoSuchProcess):
-                if process.name() == "curl":
-                    process.kill()
+                process.kill()
     await obeys(server)
     box.process.send_signal(signal.SIGINT)
     await box.exits()
     await until(lambda: not box.processes(), "the end of the guest's processes")
+
+
+async def test_a_guest_ends_the_curl_that_a_killed_guest_left_behind(box, server):
+    await box.ready(server)
+    (left,) = (each for each in psutil.Process(box.process.pid).children() if is_curl(each))
+    box.process.kill()
+    await box.exits()
+    await until(lambda: not server.polls_held, "the end of its poll")
+    await box.ready(server)
+    await obeys(server)
+    await until(lambda: not runs(left.pid), "the end of the first curl")
 
 
 async def test_a_proxy_that_refuses_chunked_requests_only_costs_a_retry(box, server):

@@ -111,7 +111,6 @@ def fetched_ahead(*release: str) -> str:
 
 
 @cache
-@cache
 def guest(*, calls_home: bool, virtual: bool = False) -> str:
     """Return the whole guest. The stub knows by its last line that a download is complete.
 

@@ -26,35 +26,38 @@ answered() { read -r sender answer <"$1.reply" && [ "$sender" = '#hostler' ]; }
 # Whether the process with stamp $1 still runs.
 still_runs() { [ -n "$1" ] && identify "${1%% *}" && [ "$stamped" = "$1" ]; }
 
-# curl goes first, or it could send half a report as a whole one.
+# curl goes first, or it could send half a report as a whole one. A process that has no stamp, after
+# a signal or from a killed guest, may wait to open a FIFO. It ends once they are opened and removed.
 disconnect() {
   for each in "$curl" "$writer"; do
     still_runs "$each" && kill -9 "${each%% *}" && wait "${each%% *}"
   done
   curl='' writer=''
   exec 8<&-
+  rm -rf "$connection" 8<>"$connection/reports" 9<>"$connection/results"
 } 2>/dev/null
 
-# The range repeats the request, and is never sent. The directory is new each time, so that a curl
-# which a killed guest left behind finds no report.
+# The range repeats the request, and is never sent.
 connect() {
   disconnect
-  rm -rf "$connection"
   mkdir "$connection" && mkfifo "$connection/reports" "$connection/results" || return
   (
     cd "$connection" && become_curl -N -X POST -T reports -o reply \
       -w '%{stderr}curl: (%{exitcode}) %{errormsg}\n' "$url/poll#[1-999999999]"
   ) >/dev/null 2>"$connection/results" &
-  identify $! && curl=$stamped && command exec 8<"$connection/results"
+  identify $! && curl=$stamped && command exec 8<"$connection/results" && return
+  disconnect
+  return 1
 } 2>/dev/null
 
 take_result() {
   read -r result <&8
   printf '%s\n' "$result" >"$poll.error"
-  [ "$result" = 'curl: (0)' ] && exec mv "$connection/reply" "$poll.reply"
+  [ "${result%%)*}" = 'curl: (0' ] && exec mv "$connection/reply" "$poll.reply"
 }
 
 poll_on_connection() {
+  jobs >/dev/null 2>&1 # or the shell would remember each poll's writer for good
   still_runs "$curl" || connect || return
   [ -z "$woke" ] || return
   cat "$poll" >"$connection/reports" &
