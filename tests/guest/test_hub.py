@@ -298,6 +298,17 @@ async def test_a_flood_of_news_is_throttled_and_piles_up_no_orders(caller, home)
     assert (await caller.call(machine="m2"))[0] == 200
 
 
+@pytest.mark.parametrize("chunks", [b"zz\r\n", b"2\r\ntoo long\r\n"])
+async def test_a_body_with_malformed_chunks_is_the_callers_fault(server, monkeypatch, chunks):
+    monkeypatch.setattr("hostler.server.guests.BODY_TIMEOUT", 0.01)
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write(b"POST /guest/v1/poll HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n")
+    await until(lambda: server.polls, every=0.001)
+    writer.write(chunks)
+    assert (await reader.readline()).split()[1] in (b"400", b"408")
+    writer.close()
+
+
 async def test_a_body_that_stalls_is_given_up(server, monkeypatch):
     monkeypatch.setattr("hostler.server.guests.BODY_TIMEOUT", 0.01)
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)

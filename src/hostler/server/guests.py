@@ -75,7 +75,7 @@ async def _body(request: web.Request) -> bytes:
         body = await read_up_to(request, MAX_BODY, BODY_TIMEOUT)
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
-    except (HttpProcessingError, ConnectionError):
+    except (HttpProcessingError, web.RequestPayloadError, ConnectionError):
         raise web.HTTPBadRequest(text="the call was cut short\n") from None
     if body is None:
         raise web.HTTPRequestEntityTooLarge(MAX_BODY)

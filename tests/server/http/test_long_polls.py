@@ -123,6 +123,14 @@ async def test_the_wait_is_cancelled_if_the_caller_does_not_wait(site, deed):
     assert reply.cancelled() and len(site.replies) == 1
 
 
+@pytest.mark.parametrize("unserved", ["plain"], indirect=True)
+async def test_the_wait_learns_of_a_hang_up_that_comes_with_the_poll(site):
+    """Otherwise a guest that dies just then would be missed only much later."""
+    with socket.create_connection(("127.0.0.1", site.ports.port)) as guest:
+        guest.sendall(poll())
+    await until(lambda: all(reply.cancelled() for reply in site.replies) and site.replies)
+
+
 async def test_replies_do_not_pile_up_for_a_caller_that_never_reads(site):
     _, writer = await site.connect(poll())
     writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -149,17 +157,18 @@ async def test_at_the_end_a_reply_that_is_ready_is_sent_and_every_poll_is_closed
 
 
 @pytest.mark.parametrize("unserved", ["plain"], indirect=True)
-async def test_a_webhook_passes_the_guests_that_wait_to_be_served(unserved):
+async def test_a_webhook_passes_the_guests_that_wait_to_be_served(unserved, monkeypatch):
+    monkeypatch.setattr("hostler.server.http.acceptor.MAX_FROM_QUEUE", 4)  # however slow a turn is
     async with unserved.serving() as site:
         address = "127.0.0.1", site.ports.port
-        guests = [socket.create_connection(address) for _ in range(200)]
+        guests = [socket.create_connection(address) for _ in range(100)]
         for guest in guests:
             guest.sendall(poll())
         with socket.create_connection(address) as forge:
             forge.sendall(get("/"))
             forge.setblocking(False)
             assert b"200 OK" in await asyncio.get_running_loop().sock_recv(forge, 1000)
-            assert len(site.replies) < 200
-        await site.held(200)
+            assert len(site.replies) < 100
+        await site.held(100)
         for guest in guests:
             guest.close()

@@ -87,7 +87,8 @@ class _LongPoll(asyncio.Protocol):
         self.transport.abort()  # no client sends a request before it has its reply
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.task.cancel()
+        # Not at once: a task that has yet to start would never learn of the hang-up.
+        self.task.get_loop().call_soon(self.task.cancel)
 
 
 LONG_POLLS = web.AppKey("long polls", LongPolls)
