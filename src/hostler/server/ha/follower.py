@@ -1,6 +1,7 @@
 """A replica that does not lead: it forwards requests to the leader, and stands for election."""
 
 import asyncio
+from asyncio import sslproto
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -37,6 +38,10 @@ _UNREACHED = (
     aiohttp.ConnectionTimeoutError,
     aiohttp.ServerFingerprintMismatch,
 )
+
+# Each guest's poll takes a TLS connection to the leader, and asyncio would give each a buffer of
+# 256 KiB, which is 2.5 GB for 10,000 guests.
+sslproto.SSLProtocol.max_size = 4096
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse[bool]
 
