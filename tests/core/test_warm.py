@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hostler.core import events as e
+from hostler.core.accounting import routing
 from hostler.core.actions import ReadDemand
 from hostler.core.reports import Demand, JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
@@ -232,7 +233,9 @@ def test_the_announced_jobs_of_a_run_are_known_with_no_forecast_and_are_not_dema
     world = world_of(pool())
     poll(world, 1, "b", "xy")
     run = announced.run_of(world.state, world.state.jobs["main/1b"])
-    assert [(job.name, pools[0].spec.name) for job, pools in run.pools(world.state)] == [
+    forge = world.state.forges[run.key[0]]
+    fits = [(job, routing.fitting(world.state, forge, job)) for job in run.blocked.values()]
+    assert [(job.name, pools[0].spec.name) for job, pools in fits] == [
         ("x", "small"),
         ("y", "small"),
     ]

@@ -70,7 +70,7 @@ class OwnCertificate:
         """The TLS context that serves this certificate."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
-        context.num_tickets = 0  # each call is a new curl, which has no session to resume
+        context.num_tickets = 0  # each connection is a new curl's, with no session to resume
         context.set_ecdh_curve("prime256v1")  # X25519 can take OpenSSL 3.0 six times as long
         private = self._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         with _piped(self.pem.encode()) as chain, _piped(private) as key:

@@ -6,12 +6,11 @@ once, when its run is new. This index is kept for every pool, and decides nothin
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hostler.core.accounting import routing
 from hostler.core.model.records import Job
-from hostler.core.model.state import ForgeState, PoolState, State
+from hostler.core.model.state import ForgeState, State
 from hostler.core.reports import JobReport, JobState
 
 KEPT_FOR = 600.0  # once a run has nothing under way, for the webhooks of its next stage
@@ -25,11 +24,6 @@ class LiveRun:
     key: RunKey
     blocked: dict[str, Job] = field(default_factory=dict)  # by id, in the forge's order
     active: dict[str, Job] = field(default_factory=dict)  # queued or running, on any runner
-
-    def pools(self, state: State) -> Iterator[tuple[Job, tuple[PoolState, ...]]]:
-        """Yield each announced job with the pools that fit it."""
-        if forge := state.forges.get(self.key[0]):
-            yield from ((job, routing.fitting(state, forge, job)) for job in self.blocked.values())
 
 
 class _Index:
