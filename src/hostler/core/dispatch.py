@@ -18,7 +18,7 @@ from hostler.core.handlers import (
     provider_events,
     startup,
 )
-from hostler.core.lifecycle import polling
+from hostler.core.lifecycle import poll_pace, polling
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Cleanup
 from hostler.core.model.state import State
@@ -27,6 +27,8 @@ from hostler.core.model.state import State
 def _failed(state: State, event: e.Failed) -> None:
     """Pass a failed call to the handler of the machine, runner or poll that it was for."""
     action, fault = event.action, event.fault
+    if isinstance(action, a.ForgeCall) and (forge := state.forges.get(action.forge)):
+        poll_pace.note_fault(state, forge, fault)
     if isinstance(action, a.MachineCall):
         provider_events.call_failed(state, action, fault)
     elif isinstance(action, a.RunnerCall):

@@ -42,6 +42,11 @@ def fitting(state: State, forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
     return tuple(pool for pool in pools if fences.serves(pool.spec, job.forge, job.repo))
 
 
+def serving(state: State, forge: ForgeState, job: Job) -> tuple[PoolState, ...]:
+    """Return the pools that fit the job, unless the forge's lists shut its repository out."""
+    return () if fences.refusal(forge.spec, job.repo) else fitting(state, forge, job)
+
+
 def target(forge: ForgeState, pool: PoolState, repo: str) -> Target:
     """Return where a runner for this repository would serve: its pool, and its fence if any."""
     return pool, repo if forge.spec.name in pool.spec.fenced else ""

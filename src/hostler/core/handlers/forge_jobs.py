@@ -80,7 +80,7 @@ def read(state: State, event: e.DemandRead) -> None:
     _end_startup_wait(state, forge)
     unassigned_jobs.check(state, forge)
     problem = Reason.READ_IN_PART(demand.problem, forge=event.forge) if demand.problem else None
-    poll_pace.note_poll(state, forge)
+    poll_pace.note_poll(state, forge, in_part=problem is not None)
     polling.succeeded(state, forge.reading, poll_pace.interval(state, forge), problem)
 
 
@@ -90,7 +90,6 @@ def read_failed(state: State, forge: ForgeState, fault: Fault) -> None:
     claims.drop(state, forge, state.now - claims.LIMIT)
     _end_startup_wait(state, forge)
     what = Reason.CANNOT_READ_FORGE(forge=name)
-    poll_pace.note_fault(state, forge, fault)
     polling.failed(state, forge.reading, forge.spec.poll, fault, what)
 
 

@@ -30,7 +30,7 @@ from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
 from hostler.core.shapes import MENU
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
-from hostler.core.warm import shape_demand, warm_target
+from hostler.core.warm import next_stage, shape_demand, warm_target
 from hostler.util.token_bucket import TokenBucket
 
 FIRST_READ_TIMEOUT = 10.0
@@ -125,6 +125,7 @@ def configure(state: State, spec: Spec) -> None:
     state.due_pools, state.due_forges, state.due_caps, state.due_deferred = {}, {}, {}, {}
     advertising.link(state)
     _index_everything(state)
+    next_stage.configured(state)
     state.due_pools = dict.fromkeys(state.pools.values())
     for name in state.forges:
         state.forges[name].last_stored = state.ids.last
@@ -169,6 +170,7 @@ def _add_pools(state: State, old_pools: dict[str, PoolState]) -> None:
             forge.pools.append(pool)
             forge.declare(pool)
             forge.has_warm_runners |= warm_target.keeps_runners(entry)
+            forge.has_next_stage |= entry.warm.next_stage > 0
             if forge.spec.name in entry.fenced:
                 forge.fenced.append(pool)
             if entry.shapes:
@@ -203,7 +205,7 @@ def _forge(new: ForgeState, old: ForgeState | None) -> ForgeState:
         new.done, new.claims, new.anonymous = old.done, old.claims, old.anonymous
         new.stale_until, new.complete_at = old.stale_until, old.complete_at
         new.jobless, new.departures, new.uncounted = old.jobless, old.departures, old.uncounted
-        new.complete, new.all_running_at = old.complete, old.all_running_at
+        new.complete, new.all_running_at, new.pace = old.complete, old.all_running_at, old.pace
     return new
 
 

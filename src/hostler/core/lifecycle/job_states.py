@@ -61,7 +61,7 @@ def move(state: State, forge: ForgeState, job: Job, to: JobState) -> None:
     if to is JobState.QUEUED and job.queue and job.queue.fits and forge.shaped:
         shape_demand.arrived(state, job.queue.fits[0])
     wake_pinned(state, job)
-    polling.note_activity(state, forge)
+    polling.note_activity(state, forge, job)
     announced.job_moved(state, job)
     next_stage.job_moved(state, job)
     learning.job_moved(state, job)

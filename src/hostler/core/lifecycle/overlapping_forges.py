@@ -6,7 +6,6 @@ original. The others are duplicates, which are neither demand nor history.
 
 from collections import Counter
 
-from hostler.core import fences
 from hostler.core.accounting import backlog, indexes, routing, runner_headroom
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Decision, Job
@@ -61,8 +60,7 @@ def _original(forge: ForgeState, job: Job) -> Job | None:
 
 
 def _pools(state: State, job: Job) -> tuple[PoolState, ...]:
-    forge = state.forges[job.forge]
-    return () if fences.refusal(forge.spec, job.repo) else routing.fitting(state, forge, job)
+    return routing.serving(state, state.forges[job.forge], job)
 
 
 def _take_over(state: State, job: Job, original: Job | None) -> None:

@@ -6,6 +6,7 @@ from hostler.core.accounting import backoff
 from hostler.core.actions import ListMachines, ListRunners
 from hostler.core.lifecycle import poll_pace
 from hostler.core.model.reasons import Message
+from hostler.core.model.records import Job
 from hostler.core.model.state import ForgeState, Poll, ProviderState, State
 from hostler.core.reports import Fault
 
@@ -29,9 +30,14 @@ def read_soon(state: State, forge: ForgeState) -> None:
     _hasten(state, forge.reading, MIN_READ_GAP)
 
 
-def note_activity(state: State, forge: ForgeState) -> None:
-    """Quicken the forge's polls, since a job has changed and others tend to follow."""
-    if forge.spec.quick_poll < forge.spec.poll and forge.pace.active_at < state.now:
+def note_activity(state: State, forge: ForgeState, job: Job | None) -> None:
+    """Quicken the forge's polls, since a job has changed and others tend to follow.
+
+    None stands for a job of one of our runners that the forge has not named.
+    """
+    if forge.spec.quick_poll >= forge.spec.poll or forge.pace.active_at == state.now:
+        return
+    if job is None or poll_pace.shows_work(state, forge, job):
         forge.pace.active_at = state.now
         if not forge.reading.in_flight:  # or its end sets the pace
             _hasten(state, forge.reading, poll_pace.interval(state, forge))

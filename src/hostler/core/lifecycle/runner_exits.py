@@ -31,7 +31,9 @@ def exited(
     runner.exit_code = code
     if runner.working_at is not None or runner.was_busy:
         runner.usage = report.usage
-        polling.note_activity(state, state.forges[runner.forge])
+        forge = state.forges[runner.forge]
+        job = forge.jobs.get(runner.job) or forge.done.get(runner.job)
+        polling.note_activity(state, forge, job)
     if oom_kills.shown_by(report.shortage, runner.usage):
         oom_kills.record(state, runner)
         oom_kills.hold(state, machine, runner)

@@ -42,7 +42,8 @@ def check(state: State, forge: ForgeState) -> None:
             _count_miss(state, forge, runner, job)
         elif runner.online_at == inf:
             waited = state.now - max(runner.since, job.since)
-            if waited >= forge.spec.deaf_after / 3:
+            just_read = state.now < runner.read_at + forge.spec.poll / 2  # as with quick polls
+            if waited >= forge.spec.deaf_after / 3 and not just_read:
                 runner.needs_refresh = True
                 state.review_runner(runner)
 

@@ -73,6 +73,12 @@ class Pace:
     active_at: float = NEVER  # when a job last changed its state
     throttled_at: float = NEVER
     durations: tuple[float, float] = (0.0, 0.0)  # of the last two polls
+    read_in_part: bool = False  # a part of the last one failed
+
+    @property
+    def cost(self) -> float:
+        """How long a poll takes. One slow poll may only have had a new run to read."""
+        return min(self.durations)
 
 
 @dataclass(slots=True, eq=False)
@@ -314,6 +320,7 @@ class ForgeState:
     backlogged: Line[PoolState] = field(default_factory=Line)  # at `max_runners`
     contest: tuple[float, int] | None = None  # see `runner_cap.note_contest`
     has_warm_runners: bool = False  # one of its pools may keep some
+    has_next_stage: bool = False  # one of its pools sets that
     has_handles: bool = False
     complete: bool = False  # its last read showed every queued job
     complete_at: float = NEVER  # when the last such read began

@@ -51,7 +51,7 @@ def level(state: State, pool: PoolState) -> WarmLevel:
             return WarmLevel(wake_at=wake_at, reason="the daily budget is nearly spent")
     newest_first = rule.remove_first == "newest"
     keep = slots
-    if stage and not listens(pool.spec):
+    if stage:
         keep, wake_at = max(slots, stage.keep), min(wake_at, stage.wake_at)
         if stage.create > slots:
             slots, reason = stage.create, stage.reason
