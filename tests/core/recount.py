@@ -8,7 +8,7 @@ from hostler.core.scaling.bipartite import Matching
 
 def check(state):
     assert set(state.callers) == {lease for lease in state.leases.values() if not lease.forge}
-    lines = [cap.line for cap in state.capped] + [f.backlogged for f in state.forges.values()]
+    lines = [cap.line for cap in state.capped] + [f.runner_cap_line for f in state.forges.values()]
     for line in lines:
         assert [line[pool] for pool in line] == sorted(line[pool] for pool in line)
         assert all(state.pools[pool.spec.name] is pool for pool in line)
@@ -40,7 +40,7 @@ def _check_backlog(state, forge):
         short = {queue for queue in queues if queue.unmatched and pool in queue.fits}
         assert set(pool.backlog.get(name, ())) == short
         assert (name in pool.backlog) == bool(short)
-        assert short or pool not in forge.backlogged
+        assert short or pool not in forge.runner_cap_line
         if pool not in forge.open_pools:
             assert not capacity.own_room(pool) and capacity.headroom(state, pool) <= 0
             own = sum(len(q.jobs) for q in forge.queues_of.get(pool, ()) if len(q.takers) == 1)

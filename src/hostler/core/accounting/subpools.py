@@ -205,7 +205,7 @@ def drop(state: State, subpool: PoolState) -> None:
             del forge.runner_supply[target]
         for queue in forge.queues_of.pop(subpool, ()):
             queue.set_takers(target for target in queue.takers if target[0] is not subpool)
-        forge.backlogged.discard(subpool)
+        forge.runner_cap_line.discard(subpool)
         forge.open_pools.discard(subpool)
         forge.jobless.pop(name, None)
         del forge.serving[name]

@@ -317,7 +317,7 @@ class ForgeState:
     anonymous: dict[Labels, list[Job]] = field(default_factory=dict)
     # The pools that may have a runner or room for a job that fits others too. See `match.py`.
     open_pools: set[PoolState] = field(default_factory=set)
-    backlogged: Line[PoolState] = field(default_factory=Line)  # at `max_runners`
+    runner_cap_line: Line[PoolState] = field(default_factory=Line)  # waiting at `max_runners`
     contest: tuple[float, int] | None = None  # see `runner_cap.note_contest`
     has_warm_runners: bool = False  # one of its pools may keep some
     has_next_stage: bool = False  # one of its pools sets that

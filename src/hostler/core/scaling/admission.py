@@ -77,7 +77,7 @@ def open_in_turn(
         return matching
 
     for matching in matchings:
-        if matching.forge.backlogged and matching.forge.runners_left:
+        if matching.forge.runner_cap_line and matching.forge.runners_left:
             enter(_Line(state, freed, dedicated, matching, lambda *turn: enter_jobs(call(*turn))))
         enter_jobs(matching)
     for pool in asking:
@@ -125,7 +125,9 @@ class _Line(_Requester):
 
     def __post_init__(self) -> None:
         self.matched = dict(self.matching.pools)
-        self.rest = (pool for pool in self.matching.forge.backlogged if pool not in self.matched)
+        self.rest = (
+            pool for pool in self.matching.forge.runner_cap_line if pool not in self.matched
+        )
         self.first = next(self.rest, None)
 
     def waiting(self) -> int:
@@ -133,7 +135,7 @@ class _Line(_Requester):
 
     def rank(self) -> Rank:
         assert self.first
-        return self.matching.forge.backlogged[self.first]
+        return self.matching.forge.runner_cap_line[self.first]
 
     def serve(self) -> bool:
         forge = self.matching.forge

@@ -114,7 +114,7 @@ def _wants(state: State, pool: PoolState) -> Rank | None:
 
 def _waits_at(forge: ForgeState, pool: PoolState) -> bool:
     """Whether the pool is in line at the forge's `max_runners`, where its turn must come first."""
-    return not forge.runners_left and pool in forge.backlogged
+    return not forge.runners_left and pool in forge.runner_cap_line
 
 
 def contenders(state: State, cap: SharedCap, changed: bool) -> list[PoolState]:

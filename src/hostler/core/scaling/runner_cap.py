@@ -24,12 +24,12 @@ def line_up(state: State, forge: ForgeState, pool: PoolState, *, can_swap: bool)
         warm_target.lacks_only_runners(state, forge, pool, more=cap)
         or (not forge.runners_left and (can_swap or pool.spec.dedicates))
     )
-    if waits != (pool in forge.backlogged):
+    if waits != (pool in forge.runner_cap_line):
         state.replan(pool)
     if waits:
-        forge.backlogged.put(pool, pool.oldest[name])
+        forge.runner_cap_line.put(pool, pool.oldest[name])
     else:
-        forge.backlogged.discard(pool)
+        forge.runner_cap_line.discard(pool)
 
 
 def note_contest(state: State, forge: ForgeState) -> None:
@@ -38,7 +38,9 @@ def note_contest(state: State, forge: ForgeState) -> None:
     That depends on whether the last runner is at stake, and on whether another pool waits for it.
     So it is enough to count to two.
     """
-    waiting = (p for p in forge.backlogged if warm_target.lacks_only_runners(state, forge, p, 1))
+    waiting = (
+        p for p in forge.runner_cap_line if warm_target.lacks_only_runners(state, forge, p, 1)
+    )
     left = min(2, forge.runners_left)
     contest = left, len(list(islice(waiting, 2))) if left < 2 else 0
     if contest != forge.contest:

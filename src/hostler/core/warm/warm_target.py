@@ -119,7 +119,7 @@ def _on_fallbacks(state: State, pool: PoolState, forge: ForgeState) -> int:
 
 def holds_up_another(state: State, pool: PoolState, forge: ForgeState, more: int = 0) -> bool:
     """Whether another pool's jobs wait only for `max_runners`, or would with `more` leases."""
-    others = (other for other in forge.backlogged if other is not pool)
+    others = (other for other in forge.runner_cap_line if other is not pool)
     return any(lacks_only_runners(state, forge, other, more) for other in others)
 
 
