@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -75,6 +76,40 @@ async def until(condition, what="the condition", timeout=90.0, every=0.05):
         await asyncio.sleep(every)
 
 
+def wait_for_service(process, is_up, log=None):
+    """Block until a service that has been started is up. If it exits or hangs, show its log."""
+    deadline = time.monotonic() + 180
+    while not is_up():
+        alive = process.poll() is None and time.monotonic() < deadline
+        assert alive, f"{process.args[0]} did not start\n{log.read_text() if log else ''}"
+        time.sleep(0.05)
+
+
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def runs(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def words_of(process):
+    """Its command line, which is empty once it has ended."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
+def files_under(directory):
+    """Each file's bytes by its path. A guest that runs there makes and removes files meanwhile."""
+    found = {}
+    for folder, _, names in os.walk(directory):
+        for path in filter(Path.is_file, (Path(folder, name) for name in names)):
+            with suppress(FileNotFoundError):
+                found[path] = path.read_bytes()
+    return found

@@ -4,14 +4,13 @@ import json
 import os
 import subprocess
 import tempfile
-import time
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-from tests.support import TOOLS, free_port, listens, need
+from tests.support import TOOLS, free_port, listens, need, wait_for_service
 
 MOTO = TOOLS / "moto"
 REGION = "eu-west-1"
@@ -64,10 +63,7 @@ def running_moto():
         with log.open("wb") as output:
             process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
         try:
-            deadline = time.monotonic() + 180
-            while not listens(port):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
+            wait_for_service(process, lambda: listens(port), log)
             yield Moto(port)
         finally:
             process.kill()

@@ -9,7 +9,6 @@ import secrets
 import shutil
 import sqlite3
 import subprocess
-import time
 import urllib.request
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.support import TOOLS, free_port, need, scratch
+from tests.support import TOOLS, free_port, need, scratch, wait_for_service
 
 APP_INI = """\
 RUN_USER = {user}
@@ -240,10 +239,7 @@ def running_gitea(extra_ini="", port=None, contained=None, *, binary=None, host=
                 [*before, *command, "web"], env=env, stdout=output, stderr=output
             )
         try:
-            deadline = time.monotonic() + 120
-            while not _is_healthy(server):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
+            wait_for_service(process, lambda: _is_healthy(server), log)
             server.token = server.new_token("all")
             yield server
         finally:

@@ -2,15 +2,14 @@
 
 import secrets
 import subprocess
-import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import boto3
 import psutil
 import pytest
 
 from hostler.caching.protocol import Bucket
-from tests.support import TOOLS, free_port, listens, need, scratch
+from tests.support import TOOLS, free_port, listens, need, scratch, wait_for_service
 
 KEYS = ("the-access-key", "the-buckets-secret-key")
 
@@ -19,6 +18,12 @@ class Minio:
     def __init__(self, port, process):
         self.url, self._process = f"http://127.0.0.1:{port}", psutil.Process(process.pid)
         self.s3 = boto3.Session(*KEYS).client("s3", "us-east-1", endpoint_url=self.url)
+
+    def is_ready(self):
+        """It listens before it has set up its store, and refuses every call meanwhile."""
+        with suppress(self.s3.exceptions.ClientError):
+            return bool(self.s3.list_buckets())
+        return False
 
     def new_bucket(self, prefix="ci/"):
         self.s3.create_bucket(Bucket=(name := f"b{secrets.token_hex(4)}"))
@@ -47,10 +52,9 @@ def minio():
         command = [program, "server", "--quiet", "--address", address, f"{home}/data"]
         process = subprocess.Popen(command, env=env | {"HOME": home})
         try:
-            while not listens(port):
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield Minio(port, process)
+            server = Minio(port, process)
+            wait_for_service(process, lambda: listens(port) and server.is_ready())
+            yield server
         finally:
             process.kill()
             process.wait()

@@ -3,11 +3,10 @@
 import re
 import shutil
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support import ROOT, listens, need, scratch
+from tests.support import ROOT, listens, need, scratch, wait_for_service
 
 MANUAL = ROOT / "docs/operating/networking.md"
 FOLDERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -34,9 +33,7 @@ def running_nginx(port, hostlers_port, tls_cert, tls_key):
         (home / "config").write_text(f"daemon off; pid pid; error_log log;\n{config}")
         process = subprocess.Popen([program, "-p", home, "-c", "config", "-e", "log"])
         try:
-            while not listens(port):
-                assert process.poll() is None, (home / "log").read_text()
-                time.sleep(0.02)
+            wait_for_service(process, lambda: listens(port), home / "log")
             yield process
         finally:
             process.terminate()

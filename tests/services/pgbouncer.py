@@ -3,13 +3,12 @@
 import os
 import shutil
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.support import free_port, listens, need, scratch
+from tests.support import free_port, listens, need, scratch, wait_for_service
 
 # Each transaction gets another of the server's sessions where it can, and always a clean one.
 SETTINGS = {
@@ -58,9 +57,7 @@ def running_pgbouncer(postgres, database="*", **settings):
         with (home / "log").open("ab") as log:
             process = subprocess.Popen([program, "config"], cwd=home, stderr=log, **user)
         try:
-            while not listens(pooler.port):
-                assert process.poll() is None, (home / "log").read_text()
-                time.sleep(0.02)
+            wait_for_service(process, lambda: listens(pooler.port), home / "log")
             yield pooler
         finally:
             process.kill()

@@ -5,15 +5,14 @@ import secrets
 import shutil
 import signal
 import subprocess
-import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
 import pytest
 
-from tests.support import free_port, need, scratch
+from tests.support import free_port, need, scratch, wait_for_service
 
 PASSWORD = "the-database's p@ssword"
 ENCODED = "the-database's%20p%40ssword"
@@ -55,12 +54,11 @@ class Postgres:
         command = [program("postgres"), "-D", "data", "-h", self.address, "-p", str(self.port)]
         with (self.directory / "log").open("ab") as log:
             self.process = subprocess.Popen([*command, "-k", "", "-F"], stderr=log, **self._as)
-        while True:
-            assert self.process.poll() is None, (self.directory / "log").read_text()
-            try:
-                return run(self.url(), "SELECT 1")
-            except psycopg.OperationalError:
-                time.sleep(0.05)
+        wait_for_service(self.process, self._answers, self.directory / "log")
+
+    def _answers(self):
+        with suppress(psycopg.OperationalError):
+            return run(self.url(), "SELECT 1")
 
     def stop(self):
         """As in a crash: no checkpoint, and no word to its clients."""

@@ -5,14 +5,13 @@ import json
 import ssl
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import trustme
 
-from tests.support import TOOLS, free_port, listens, need
+from tests.support import TOOLS, free_port, listens, need, wait_for_service
 
 FAKEPVE = TOOLS / "fakepve"
 NODES = ("pve1", "pve2", "pve3")
@@ -44,10 +43,7 @@ def fakepve():
             env = {"PVE_PASS": LOGIN["password"]}
             process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
         try:
-            deadline = time.monotonic() + 180
-            while not listens(port):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
+            wait_for_service(process, lambda: listens(port), log)
             paths = json.loads(gzip.decompress(schema.read_bytes()))["paths"]
             yield FakePve(f"https://127.0.0.1:{port}/api2/json", trust, paths)
         finally:

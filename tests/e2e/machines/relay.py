@@ -4,12 +4,11 @@ import os
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.resources import files
 
-from tests.support import need
+from tests.support import need, wait_for_service
 
 MAIN = files("hostler.guest") / "relay/main.js"
 
@@ -35,9 +34,7 @@ def relay_of(engine, machine, mode):
     (sockets := engine.socket.parent / machine).mkdir()
     command = ["node", MAIN, "serve", machine, "1", sockets, mode, sockets / "usage"]
     with subprocess.Popen(command, env=_environment(engine)) as relay:
-        while not _accepts(sockets / "0"):
-            assert relay.poll() is None
-            time.sleep(0.02)
+        wait_for_service(relay, lambda: _accepts(sockets / "0"))
         try:
             yield replace(engine, socket=sockets / "0")
         finally:
