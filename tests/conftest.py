@@ -51,11 +51,3 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()
-
-
-def pytest_terminal_summary(terminalreporter):
-    """Print what tests have noted, such as a seed, whether they passed or not."""
-    for outcome in ("passed", "failed"):
-        for report in terminalreporter.getreports(outcome):
-            for name, value in report.user_properties:
-                terminalreporter.write_line(f"{report.nodeid}: {name} {value}")

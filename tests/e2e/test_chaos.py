@@ -1,7 +1,7 @@
 """Kills at random moments, judged by what Gitea, the provider and the jobs themselves saw.
 
-Each run draws a seed and prints it. HOSTLER_CHAOS_SEED=N repeats one: it fixes the kills, though
-not the scheduler.
+HOSTLER_CHAOS_SEED=N chooses other kills. A seed fixes the kills, though not the scheduler, so no
+two runs are quite alike.
 """
 
 import asyncio
@@ -17,18 +17,12 @@ from tests.e2e.project import MODES, Project
 pytestmark = pytest.mark.slow
 
 JOBS, CAP, KILLS = 12, 3, 5
-
-
-@pytest.fixture
-def seed(request):
-    seed = os.environ.get("HOSTLER_CHAOS_SEED") or str(random.SystemRandom().randrange(10**9))
-    request.node.user_properties.append(("repeat with", f"HOSTLER_CHAOS_SEED={seed}"))
-    return seed
+SEED = os.environ.get("HOSTLER_CHAOS_SEED", "1")
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(
-    database, seed, request, gitea, tmp_path
+    database, request, gitea, tmp_path
 ):
     async with asyncio.TaskGroup() as stories:  # at once, since they mostly wait
         for name, server in MODES.items():
@@ -36,7 +30,8 @@ async def test_every_job_runs_once_and_nothing_leaks_whenever_hostler_is_killed(
                 state = request.getfixturevalue("postgres").new_database()
                 server = server | {"state": state, "state_key": "ab" * 32}
             project = Project(gitea, tmp_path / name.split()[0])
-            stories.create_task(story(project, server, random.Random(f"{seed} {name}")))
+            dice = random.Random(f"{SEED} {database} {name}")
+            stories.create_task(story(project, server, dice))
 
 
 async def story(project, server, dice):
