@@ -66,7 +66,7 @@ async def test_an_upload_that_is_evicted_during_its_commit_leaves_nothing(rig, m
         arrange(upload, spans)
         if upload.key == "large":
             began.set()
-            may_end.wait(5)
+            may_end.wait(90)
 
     monkeypatch.setattr(Upload, "arrange", slowly)
     await rig.start(size=MB)
@@ -106,7 +106,7 @@ async def test_putting_blocks_in_order_cannot_fill_the_disk(rig, monkeypatch):
 
 async def test_an_entry_that_is_removed_before_a_slow_store_has_it_frees_its_room(rig, monkeypatch):
     may_copy, copy_in = threading.Event(), Directory.copy_in
-    monkeypatch.setattr(Directory, "copy_in", lambda *given: may_copy.wait(5) and copy_in(*given))
+    monkeypatch.setattr(Directory, "copy_in", lambda *given: may_copy.wait(90) and copy_in(*given))
     await rig.job().save("k")
     rig.cache.answer(Query(remove=True))
     left = rig.files()

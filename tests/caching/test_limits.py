@@ -126,12 +126,12 @@ async def test_an_upload_that_breaks_off_leaves_nothing(rig, monkeypatch):
 
 
 async def test_a_silent_upload_and_a_silent_connection_are_dropped(rig, monkeypatch):
-    monkeypatch.setattr(app, "SILENT_FOR", 0.05)
-    await rig.start()
     await rig.job().reserve("k")
     monkeypatch.setattr(cache, "UPLOAD_IDLE", 0)
     await rig.cache.sweep()
     assert rig.files() == []
+    monkeypatch.setattr(app, "SILENT_FOR", 0.01)  # only now, since it would cut off any slow call
+    await rig.start()
     reader, writer = await asyncio.open_connection("127.0.0.1", rig.port)
     assert await reader.read() == b""
     writer.close()

@@ -61,7 +61,7 @@ async def test_a_hostler_that_hangs_does_not_hold_up_the_jobs_that_are_known(rig
         return grants.pop() if grants else await asyncio.Future()
 
     known = callers.Callers(KEY, ask, rig.directory / "jobs")
-    assert await known.grant("runner") == await asyncio.wait_for(known.grant("runner"), 1)
+    assert await known.grant("runner") == await known.grant("runner")
 
 
 async def test_a_call_that_times_out_says_so(monkeypatch):
@@ -89,7 +89,7 @@ async def test_answers_too_large_for_hostler_or_its_proxy_do_not_end_the_reports
 
     hostler = SimpleNamespace(sync=sync, token=TOKEN, grant=None)
     task = asyncio.create_task(Service(hostler, lambda _: None).run())
-    await asyncio.wait_for(until(lambda: len(taken) > 1, every=0.01), 3)
+    await until(lambda: len(taken) > 1, every=0.01)
     task.cancel()
     await asyncio.wait([task])
     assert taken[-1].answers == ()

@@ -15,7 +15,7 @@ import secrets
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import psutil
@@ -193,6 +193,14 @@ class Hostler:
         """What the providers say exists. It does not ask hostler, which need not be running."""
         async with self._providers() as providers:
             return [seen for provider in providers for seen in await provider.list()]
+
+    def cache_service(self):
+        """The process of its own cache service, if that runs."""
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):  # machines come and go
+                if "hostler.caching" in child.cmdline():
+                    return child
+        return None
 
     async def drained(self):
         """Wait until the providers have no machine, and hostler believes in none, nor a runner."""

@@ -7,7 +7,6 @@ import re
 import shlex
 import subprocess
 
-import psutil
 import pytest
 
 from tests.caching.support import client_command
@@ -60,11 +59,6 @@ class Jobs:
         return found.read_text().strip()
 
 
-def service_of(hostler):
-    children = psutil.Process(hostler.process.pid).children()
-    return next((each for each in children if "hostler.caching" in each.cmdline()), None)
-
-
 async def test_jobs_hit_by_their_forges_word_and_a_hostile_one_gets_nowhere(gitea, tmp_path):
     project, port = Project(gitea, tmp_path), free_port()
     other = gitea.new_repo(project.owner, "other")
@@ -76,7 +70,7 @@ async def test_jobs_hit_by_their_forges_word_and_a_hostile_one_gets_nowhere(gite
         await hostler.until(lambda: hostler.logged("cache.started"))
         jobs = Jobs(project, hostler)
         assert await jobs.run(project.repo, "", "none", "deps", "trusted") == "miss"
-        service_of(hostler).kill()
+        hostler.cache_service().kill()
         await hostler.until(lambda: len(hostler.logged("cache.started")) == 2)
         on_a_branch, elsewhere = await asyncio.gather(
             jobs.run(project.repo, "feature", "deps", "planted", "branch"),
@@ -132,7 +126,7 @@ async def test_a_service_elsewhere_takes_its_settings_and_its_bucket_from_hostle
         service = subprocess.Popen(command, cwd=tmp_path, env=env)
         try:
             await hostler.until(lambda: hostler.logged("cache.started"))
-            assert service_of(hostler) is None
+            assert hostler.cache_service() is None
             assert await Jobs(project, hostler).run(project.repo, "", "k", "k", "kept") == "kept"
             await until(lambda: len(minio.names(bucket)) == 2)
             far["secret_key"] = "a-wrong-secret-key"

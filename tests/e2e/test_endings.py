@@ -6,6 +6,7 @@ import pytest
 from hostler.providers.local_host import MARK
 from tests.e2e.project import in_both_modes
 from tests.e2e.stage import pull_the_plug
+from tests.support import runs
 
 pytestmark = pytest.mark.slow
 
@@ -27,11 +28,10 @@ async def test_a_job_cancelled_while_running_is_ended_with_its_machine(project, 
         await hostler.start()
         await project.push(held=True)
         await project.running(hostler, 1)
-        runner = psutil.Process(int(project.ran()[0][2]))
         await project.cancel()
         assert await project.conclusions(hostler, 1) == ["cancelled"]
         await project.cleaned(hostler)
-        assert not runner.is_running() or runner.status() == psutil.STATUS_ZOMBIE
+        assert not runs(project.ran()[0][2])
 
 
 @in_both_modes

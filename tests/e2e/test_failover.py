@@ -229,7 +229,8 @@ async def test_a_command_runs_through_a_follower_with_tls_and_split_addresses(pr
         done = await second.command("exec", "--", "sh", "-c", "echo through; exit 3")
         assert (done.stdout, done.returncode) == ("through\n", 3), done.stderr
         assert (await second.command("reload")).returncode == 0
-        assert second.logged("config.reloaded") and not first.logged("config.reloaded")
+        await second.until(lambda: second.logged("config.reloaded"))
+        assert not first.logged("config.reloaded")
         direct = first.url.replace("http:", "https:")
         async with aiohttp.request("GET", f"{direct}/api/v1/status", ssl=ca.trust) as reply:
             assert reply.status == 404

@@ -3,12 +3,11 @@
 import asyncio
 import signal
 
-import psutil
 import pytest
 
 from tests.e2e.project import MODES, PATIENT, Project, in_both_modes
 from tests.services.gitea import program, running_gitea
-from tests.support import need, until
+from tests.support import need, runs, until
 
 pytestmark = pytest.mark.slow
 
@@ -27,13 +26,6 @@ async def polled(hostler, times):
 
 async def known_to_run(hostler, count):
     await hostler.until(lambda: len(hostler.logged("job.running")) >= count, "running jobs")
-
-
-def runs(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def transferred(project, mode, token, restarted):

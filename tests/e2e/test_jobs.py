@@ -6,6 +6,7 @@ import pytest
 
 from tests.e2e.harness import Hostler
 from tests.e2e.project import PATIENT, Project, in_both_modes
+from tests.support import files_under
 
 pytestmark = pytest.mark.slow
 
@@ -72,9 +73,9 @@ async def test_no_reusable_token_reaches_a_machine(project, mode):
         await hostler.start()
         await project.push(then=f"env > {project.shared}/env", held=True)
         await project.running(hostler, 1)
-        files = [p for p in hostler.directory.glob("*-data/machines/**/*") if p.is_file()]
+        files = files_under(hostler.directory / "hostler.db-data/machines")
         assert ".runner" in {path.name for path in files}
-        seen = b"".join(path.read_bytes() for path in files if path.exists())
+        seen = b"".join(files.values())
         project.let_go()
         await project.passed(hostler, 1)
         seen += (project.shared / "env").read_bytes() + hostler.log_text.encode()

@@ -7,22 +7,23 @@ import pytest
 from hostler.testing.fakes.act_runner import runner_program
 from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.machines.support import command, forge_table
-from tests.e2e.stage import Stage
 
 
 @pytest.mark.slow
-async def test_three_jobs_are_three_in_machines_history_and_metrics(tmp_path):
+async def test_three_jobs_are_three_in_machines_history_and_metrics(stage, tmp_path):
     async with FakeGitea() as gitea:
         gitea.repos.append("acme/infra")
         wide = forge_table(gitea, runner_program(tmp_path))
         forges = {"main": wide, "infra": wide | {"scope": "repo:acme/infra"}}
-        async with Stage(tmp_path).hostler(forges) as hostler:
+        async with stage.hostler(forges) as hostler:
             pools = hostler.config["pools"]
             pools["small"]["forges"] = ["main"]
             pools["deploy"] = pools["small"] | {"labels": ["deploy"], "forges": ["infra"]}
             await hostler.start()
             asks = (("deploy", "acme/infra"), ("linux", "acme/infra"), ("linux", "acme/app"))
-            jobs = [gitea.queue([label], repo=repo, run="sleep 1")[0] for label, repo in asks]
+            jobs = [gitea.queue([label], repo=repo, run=stage.held("a"))[0] for label, repo in asks]
+            await hostler.until(lambda: len(hostler.logged("job.running")) >= 3)
+            stage.let_go()
             await hostler.until(lambda: all(job.done for job in jobs))
             await hostler.until(lambda: len(hostler.logged("job.done")) >= 3)
             await hostler.drained()

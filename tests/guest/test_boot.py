@@ -13,8 +13,7 @@ from hostler.guest import boot, scripts
 from hostler.guest.bootstrap import preparation
 from hostler.guest.launch import Launch, Preparation
 from hostler.guest.machine_profile import MachineProfile
-from tests.guest.world import runs
-from tests.support import ROOT, need
+from tests.support import ROOT, need, runs
 
 HALT = 'echo halted >>"$OUT/halted"'
 STUB = boot.calling_home(

@@ -11,8 +11,8 @@ from hostler.core.actions import ClearSlot
 from hostler.core.events import GuestLost, GuestSeen, SlotCleared
 from hostler.errors import MachineLost
 from hostler.guest.protocol import AGAIN
-from tests.guest.world import PATIENT, runs
-from tests.support import until
+from tests.guest.world import PATIENT
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 

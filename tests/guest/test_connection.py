@@ -11,10 +11,10 @@ import pytest
 from hostler.core.actions import PingGuest
 from hostler.core.events import GuestLost, GuestSeen
 from hostler.guest.machine_profile import MachineProfile, Network
-from tests.guest.world import PATIENT, Server, runs
+from tests.guest.world import PATIENT, Server
 from tests.server.ports import PrivateCa
 from tests.services.nginx import running_nginx
-from tests.support import free_port, until
+from tests.support import free_port, runs, until
 
 pytestmark = pytest.mark.slow
 

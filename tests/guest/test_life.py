@@ -12,8 +12,8 @@ from hostler.core.events import GuestEnrolled, GuestFailed, GuestLost, GuestSeen
 from hostler.guest import boot, scripts
 from hostler.guest.bootstrap import preparation
 from hostler.guest.machine_profile import MachineProfile
-from tests.guest.world import PATIENT, Box, runs, waits_for
-from tests.support import until
+from tests.guest.world import PATIENT, Box, waits_for
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 JOB = f'touch job; echo $$ >>"$OUT/job"; {waits_for("end")}'

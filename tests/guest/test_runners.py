@@ -9,8 +9,8 @@ import pytest
 
 from hostler.core.actions import PingGuest
 from hostler.core.events import GuestSeen, RunnerReported
-from tests.guest.world import runs, waits_for
-from tests.support import until
+from tests.guest.world import waits_for
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 UP = 'echo $$ >"$OUT/up"'

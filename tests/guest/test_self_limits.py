@@ -9,7 +9,7 @@ from hostler.core.events import RunnerReported
 from hostler.guest import boot, bootstrap
 from hostler.guest.launch import Launch, Preparation
 from hostler.guest.machine_profile import MachineProfile
-from tests.guest.world import runs
+from tests.support import files_under, runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("box", ["dash"], indirect=True)]
 
@@ -98,8 +98,8 @@ async def test_a_job_finds_no_boot_script_and_a_reboot_still_halts(box):
     box.env["HOSTLER_BOOT"] = str(script)
     box.boot(boot.one_job(Launch(HANGS, HAS_JOB), HALT, Preparation(": the-setup"), LONG))
     await box.file("pid")
-    files = [script, *(each for each in box.dir.rglob("*") if each.is_file())]
-    assert not [each for each in files if b"the-setup" in each.read_bytes()]
+    files = files_under(box.dir) | {script: script.read_bytes()}
+    assert not [path for path, data in files.items() if b"the-setup" in data]
     await box.power_off()
     box.boot(script.read_text())
     await halts(box, "the runner exited with code 137")

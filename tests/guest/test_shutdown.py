@@ -8,8 +8,8 @@ import pytest
 from hostler.core.events import RunnerReported
 from hostler.guest import boot, scripts
 from hostler.guest.launch import Launch
-from tests.guest.world import runs, waits_for
-from tests.support import until
+from tests.guest.world import waits_for
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 JOB = f"""trap 'echo TERM >"$OUT/signal"; exit 7' TERM

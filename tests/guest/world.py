@@ -217,10 +217,3 @@ class Box:
 
 def waits_for(name):
     return f'until [ -e "$OUT/{name}" ]; do sleep 0.05; done'
-
-
-def runs(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -13,9 +13,8 @@ import pytest
 
 from hostler.providers import local_host
 from tests.e2e.stage import pull_the_plug
-from tests.guest.world import runs
 from tests.leasing.support import finished, site, spawn
-from tests.support import ROOT, until
+from tests.support import ROOT, runs, until
 
 pytestmark = pytest.mark.slow
 BUILD_FAILURE, SYSTEM_FAILURE = 41, 42  # a driver must take them from its environment

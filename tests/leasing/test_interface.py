@@ -13,9 +13,8 @@ from hostler.guest.link import Timing
 from hostler.server.app import serve
 from tests.e2e.harness import TOKEN
 from tests.e2e.stage import pull_the_plug
-from tests.guest.world import runs
 from tests.leasing.support import output, site
-from tests.support import until
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 

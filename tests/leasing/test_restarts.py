@@ -15,10 +15,9 @@ from hostler.server.app import serve
 from hostler.testing.fakes.gitea import FakeGitea
 from tests.e2e.harness import TOKEN
 from tests.e2e.machines.support import forge_table
-from tests.guest.world import runs
 from tests.leasing.support import finished, output, site, spawn
 from tests.leasing.test_gitlab_executor import BUILD_FAILURE, Job
-from tests.support import until
+from tests.support import runs, until
 
 pytestmark = pytest.mark.slow
 

@@ -22,9 +22,8 @@ from hostler.leasing.values import Command
 from hostler.providers.local import Local
 from hostler.server.app import serve
 from tests.e2e.harness import TOKEN
-from tests.guest.world import runs
 from tests.leasing.support import finished, output, site, spawn
-from tests.support import free_port, need, until
+from tests.support import free_port, need, runs, until
 
 pytestmark = pytest.mark.slow
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/usr/bin")

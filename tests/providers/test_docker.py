@@ -88,8 +88,16 @@ async def test_the_list_says_when_a_container_ran_out_of_memory(harness, contain
     provider = harness.having(memory="32m", create_options=no_swap)
     machine = await harness.create(provider, "exec dd if=/dev/zero of=/dev/null bs=200M count=1")
     await harness.reaches(provider, machine, Power.STOPPED)
-    (seen,) = await provider.list()
-    if container_engine.call("GET", f"/containers/{seen.ref}/json")["State"]["OOMKilled"]:
+
+    def engine_says_so():
+        return container_engine.call("GET", f"/containers/{machine.id}/json")["State"]["OOMKilled"]
+
+    async def steady_reading():  # the engine may learn of the kill after the exit
+        before, (seen,) = engine_says_so(), await provider.list()
+        return before == engine_says_so() and (before, seen)
+
+    was_killed, seen = await until(steady_reading)
+    if was_killed:
         assert "out of memory" in seen.detail and seen.shortage == "memory"
     else:  # the exit code alone could be a plain kill's
         assert "Podman does not always say" in seen.detail and seen.shortage is None

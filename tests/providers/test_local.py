@@ -14,7 +14,7 @@ from hostler.providers import local_host
 from hostler.providers.local import Local
 from hostler.testing.provider_conformance import Harness, ProviderConformance
 from tests.providers.support import output_of
-from tests.support import until
+from tests.support import runs, until, words_of
 
 pytestmark = pytest.mark.slow
 
@@ -51,13 +51,6 @@ class TestConformance(ProviderConformance):
     test_a_service_that_is_down_is_an_error_and_never_an_absence = None  # it has no service
 
 
-def alive(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 async def place_of(provider, machine):
     return Path((await provider.connect_info(machine)).address).parent
 
@@ -91,8 +84,8 @@ async def test_delete_ends_processes_that_left_their_session_parent_or_environme
     await until(lambda: all(psutil.Process(int(pid)).name() == "sleep" for pid in output.split()))
     assert len(output.split()) == 6
     assert await provider.delete(machine)
-    assert not any(map(alive, output.split()))
-    assert alive(spared)
+    assert not any(map(runs, output.split()))
+    assert runs(spared)
     await harness.lists(provider, bystander)
 
 
@@ -116,9 +109,9 @@ async def test_a_machine_is_stopped_when_its_script_ends_whatever_that_left_runn
     machine = await harness.create(provider, "sleep 600 & echo $!; exit 7")
     assert (await harness.reaches(provider, machine, Power.STOPPED)).detail == "exit code 7"
     straggler = await provider.console(machine)
-    assert alive(straggler)
+    assert runs(straggler)
     assert await provider.delete(machine)
-    assert not alive(straggler)
+    assert not runs(straggler)
 
 
 async def test_a_suspended_machine_does_not_run(harness):
@@ -154,7 +147,7 @@ async def test_the_script_waits_for_the_boot_delay(harness):
     provider = harness.provider()
     machine = await harness.running(provider)
     place = await place_of(provider, machine)
-    await until(lambda: ["sleep", "600"] in [p.cmdline() for p in local_host.processes(place)])
+    await until(lambda: ["sleep", "600"] in map(words_of, local_host.processes(place)))
     assert await provider.console(machine) == ""
 
 

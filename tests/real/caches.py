@@ -33,10 +33,9 @@ async def service_down(hostler):
     """Kill the cache service, and again whenever hostler restarts it."""
 
     def kill():
-        for child in psutil.Process(hostler.process.pid).children():
+        if service := hostler.cache_service():
             with suppress(psutil.NoSuchProcess):
-                if "hostler.caching" in child.cmdline():
-                    child.kill()
+                service.kill()
 
     async def keep_down():
         while True:

@@ -14,7 +14,8 @@ from hostler.guest.launch import Launch
 from hostler.guest.scripts import part
 from hostler.testing.fakes.github import install_runner
 from tests.forges.github.stage import SMALL
-from tests.support import free_port, until
+from tests.providers.support import program
+from tests.support import free_port, until, words_of
 
 pytestmark = pytest.mark.slow
 
@@ -37,8 +38,12 @@ class Started:
     async def listening(self):
         await until(lambda: "Listening for Jobs" in self.log.read_text(), "the listener")
 
-    def kill(self, name):
-        next(p for p in self.process.children(recursive=True) if p.name() == name).kill()
+    def child(self, name):
+        for each in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # the script's own come and go
+                if each.name() == name:
+                    return each
+        raise LookupError(name)
 
     def probe(self):
         return subprocess.run(["sh", "-c", self.launch.probe], **self.options).returncode == 0
@@ -71,8 +76,9 @@ async def start(stage, tmp_path):
 
     yield start
     for runner in started:
-        with suppress(psutil.NoSuchProcess):
-            for process in (*runner.process.children(recursive=True), runner.process):
+        children = runner.process.children(recursive=True) if runner.process.poll() is None else ()
+        for process in (*children, runner.process):
+            with suppress(psutil.NoSuchProcess):  # one that has just ended must not spare the rest
                 process.kill()
         runner.process.wait()
 
@@ -116,11 +122,10 @@ async def test_the_jit_config_is_in_no_argument_and_not_in_the_jobs_environment(
     stage, start, image, tmp_path
 ):
     seen = tmp_path / "seen"
-    # The shell itself makes the mark, so no child of it is about to exit while they are read.
     stage.world.queue(["linux"], f"env >{seen}; : >{seen}.done; exec sleep 90")
     runner = await start(runner=str(image))
     await until(seen.with_suffix(".done").exists, "the job")
-    arguments = [p.cmdline() for p in (runner.process, *runner.process.children(recursive=True))]
+    arguments = [words_of(p) for p in (runner.process, *runner.process.children(recursive=True))]
     assert "Runner.Worker" in str(arguments)
     assert runner.launch.secrets[0] not in f"{arguments} {seen.read_text()}"
 
@@ -180,7 +185,7 @@ async def test_an_expired_version_is_the_last_line(stage, start, image, code):
 async def test_the_stop_signal_ends_the_listener_too(stage, start, image):
     runner = await start(runner=str(image))
     await runner.listening()
-    (listener,) = (p for p in runner.process.children(recursive=True) if "Listener" in p.name())
+    listener = runner.child("Runner.Listener")
     runner.process.terminate()
     assert (await runner.exit())[0] == 0
     assert not listener.is_running()
@@ -199,7 +204,7 @@ async def at_work(stage, start, image, script="sleep 90", **keys):
 )
 async def test_a_death_in_a_job_is_no_orderly_exit(stage, start, image, victim, said):
     _, runner = await at_work(stage, start, image, "sleep 5")
-    runner.kill(f"Runner.{victim}")
+    runner.child(f"Runner.{victim}").kill()
     code, last_line = await runner.exit()
     assert code == 1 and said in last_line
 
@@ -207,7 +212,7 @@ async def test_a_death_in_a_job_is_no_orderly_exit(stage, start, image, victim, 
 async def test_a_death_before_any_job_is_none_either(start, image):
     runner = await start(runner=str(image))
     await runner.listening()
-    runner.kill("Runner.Listener")
+    runner.child("Runner.Listener").kill()
     assert await runner.exit() == (1, "hostler: the runner died while it waited for a job")
 
 
@@ -234,9 +239,16 @@ async def test_a_runner_that_cannot_connect_is_ended_and_its_error_is_among_the_
     assert "Runner connect error" in runner.log.read_text().splitlines()[0]
 
 
-async def test_one_that_has_connected_listens_beyond_that_time(stage, start, image, monkeypatch):
-    monkeypatch.setattr("hostler.forges.github.launch.CONNECT_TIMEOUT", 4)
-    job, runner = await at_work(stage, start, image, "sleep 6")
+async def test_one_that_has_connected_listens_beyond_that_time(
+    stage, start, image, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("hostler.forges.github.launch.CONNECT_TIMEOUT", 2)
+    # The script's first pause lasts until the runner has connected, however slow that is.
+    wait = 'until grep -q "Listening for Jobs" "$HOSTLER_LOG"; do /bin/sleep 0.1; done'
+    (tools := tmp_path / "bin").mkdir()
+    program(tools / "sleep", f'{wait}; exec /bin/sleep "$@"')
+    env = {"PATH": f"{tools}:{os.defpath}"}
+    job, runner = await at_work(stage, start, image, "/bin/sleep 4", env=env)
     assert ((await runner.exit())[0], job.conclusion) == (0, "success")
 
 

@@ -12,6 +12,7 @@ from hostler.adapters import Installation, Notes, PoolView
 from hostler.core.reports import RunnerRef
 from hostler.forges.gitlab import GitLab
 from hostler.guest import scripts
+from tests.support import words_of
 
 SECRET = "the-hook-secret"
 _names = itertools.count(1)
@@ -85,12 +86,5 @@ async def shell(script, directory, **env):
 
 def runner_of(launch):
     """The runner program's process."""
-    (runner,) = (c for c in psutil.Process(launch.pid).children() if "run-single" in _words(c))
+    (runner,) = (c for c in psutil.Process(launch.pid).children() if "run-single" in words_of(c))
     return runner
-
-
-def _words(process):
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
