@@ -95,6 +95,7 @@ async def test_a_queued_job_has_its_workflow_and_its_events_origin(serving, kind
     server.queue([SHAPE], event=event)
     (job,) = await scene.jobs(JobState.QUEUED)
     assert (job.workflow, job.origin) == ("ci.yml", origin)
+    assert job.scheduled == (event == "schedule")
 
 
 @both

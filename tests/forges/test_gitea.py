@@ -36,6 +36,15 @@ async def test_blocked_jobs_are_listed_once_for_each_run_and_never_while_idle(fa
     assert (await scene.forge.demand()).blocked == () and server.calls["jobs"] == before + 1
 
 
+async def test_a_new_runs_blocked_jobs_cost_few_requests_however_many_others_are_blocked(fake):
+    server, scene = await fake("gitea", "1.26.0")
+    server.queue(count=420, blocked=True)
+    wave = {f"test {n}": {"runs-on": "b", "needs": ["build"]} for n in range(60)}
+    _, *tests = server.run_workflow({"build": {"runs-on": "a"}, **wave})
+    assert [job.id for job in (await scene.forge.demand()).blocked] == [str(t.id) for t in tests]
+    assert server.calls["jobs"] == 1 + 3
+
+
 async def test_a_read_that_says_complete_has_every_job_that_waited_throughout(fake):
     server, scene = await fake("gitea", "1.26.0")
     server.faults.page_size, dice, verdicts = 3, random.Random(1), set()

@@ -20,7 +20,7 @@ from hostler.forges.act.paging import Listing, read_all
 from hostler.forges.act.rpc import Unregistered
 from hostler.forges.act.runner_setup import RunnerSetup
 from hostler.forges.blocked_jobs import BlockedJobs
-from hostler.forges.gitea import launch, webhook_setup, wire
+from hostler.forges.gitea import blocked, launch, webhook_setup, wire
 from hostler.forges.gitea.endings import Endings
 from hostler.forges.gitea.history import GiteaHistory
 from hostler.forges.gitea.reruns import Reruns
@@ -116,9 +116,7 @@ class Gitea(ActForge[GiteaConfig]):
         await super().close()
 
     async def _blocked_jobs(self, runs: set[int]) -> list[JobReport]:
-        """Return these runs' blocked jobs. One with no labels may only call a workflow."""
-        listing = await self._list_jobs("waiting")
-        return [self._report(job) for job in listing.items if job.run_id in runs and job.labels]
+        return [self._report(job) for job in await blocked.of_runs(self._page_of_jobs, runs)]
 
     async def _unlisted(self, demand: Demand, recheck: Sequence[JobReport]) -> list[JobReport]:
         """Read the jobs that have left the lists, and those of `recheck` that are not in them."""

@@ -98,6 +98,7 @@ class FakeForgejo(ActServer):
             "id": job.run_id,
             "index_in_repo": self._run_number(job),
             "workflow_id": job.workflow,
+            "event": "push" if job.event == "schedule" else job.event,  # that made the schedule
             "trigger_event": job.event,
             "prettyref": _pretty(job.ref),
             "event_payload": json.dumps(job.payload or {"ref": job.ref}),
