@@ -40,6 +40,15 @@ def test_four_years_between_two_rows_take_no_more_steps_than_days_do(warm, poll,
     assert two_rows(1461, warm, poll=poll)[1] <= 1.2 * two_rows(days, warm, poll=poll)[1]
 
 
+def test_a_job_that_never_gets_a_machine_is_not_polled_for_through_the_years():
+    def steps(days):
+        jobs, seen = in_order([TraceJob(MONDAY, 60), TraceJob(MONDAY + days * DAY, 60)]), []
+        assert replay(jobs, one_pool(0), Timing(poll=1800), seen.append).unserved == 2
+        return len(seen)
+
+    assert steps(400) <= 1.2 * steps(1)
+
+
 @pytest.mark.parametrize("period", ["* 9-17 * * mon-fri", "* 22-3 * * *", "* * 1-3 * *"])
 def test_skipped_weeks_are_billed_as_if_they_had_been_played(period):
     warm = replace(scheduled(period), rule=WarmRule(1))

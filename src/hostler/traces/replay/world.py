@@ -19,6 +19,7 @@ from hostler.virtual.records import Job, Machine, Runner
 from hostler.virtual.world import Events, FaultlessWorld
 
 GIVE_UP_AFTER = 2 * 86400.0  # with jobs queued and none running: longer than a budget's pause
+STUCK_AFTER = 3600.0  # with jobs queued and none running, as at a cap of 0 or a spent budget
 RUNNERS_SETTLE = 3600.0  # after the last call about one. No poll then shows anything new
 
 Watch = Callable[[Step], object]
@@ -260,7 +261,9 @@ class _Replay(FaultlessWorld):
         self, read: a.ForgeCall, answer: Callable[[], Events], interval: float
     ) -> Events:
         unsettled = self.runners and self.clock.now < self._called_at + RUNNERS_SETTLE
-        if interval and self._to_come and not (self._live or self._changed or unsettled):
+        stuck = not self._running and self.clock.now >= self._progress_at + STUCK_AFTER
+        at_work = self._live and not stuck
+        if interval and self._to_come and not (at_work or self._changed or unsettled):
             self._held[type(read)] = answer, self.clock.now, interval
             return []
         return answer()
