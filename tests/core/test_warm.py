@@ -11,6 +11,7 @@ from hostler.core.reports import Demand, JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
 from hostler.core.warm import announced
 from hostler.core.warm.forecast import odds, run_shares, runs
+from hostler.core.warm.forecast.stages import Outlook, Stage
 from tests.core.world import START, World, pool
 
 QUIET = {"poll": 1e9, "sweep_interval": 1e9}  # so that only what a test says is heard
@@ -308,3 +309,86 @@ def test_a_scheduled_run_is_expected_a_day_after_its_first_even_across_a_restart
     assert reason == "the schedule that began run 1 usually queues 2 jobs about now"
     world.wait(120)
     assert world.state.pools["small"].level.keep == 0
+
+
+def test_a_scheduled_runs_job_is_expected_though_another_runner_had_its_first():
+    world = world_of()
+    tell(world, 1, "b", JobState.QUEUED, "hosted", scheduled=True)
+    world.wait(15)
+    tell(world, 1, "x", JobState.QUEUED, scheduled=True)
+    tell(world, 1, "bx", JobState.DONE, scheduled=True)
+    world.wait(86_395)
+    assert target(world) == 1
+
+
+def test_renamed_blocked_jobs_get_no_spares_beside_those_of_their_stage():
+    world = world_of(pool(wait_cost=10))
+    history(world, 4)
+    poll(world, 9, "b", "uvw")
+    assert target(world) == 0
+    poll(world, 10, "b", "pqrst")
+    assert world.state.pools["small"].level.reason == "run 10 has 2 jobs blocked on earlier ones"
+
+
+def test_a_new_config_keeps_the_spares_for_blocked_jobs():
+    world = world_of(pool(wait_cost=10))
+    world.unanswered = (ReadDemand,)
+    poll(world, 1, "b", "xyz")
+    world.reconfigure(pool(wait_cost=11))
+    assert target(world) == 3
+
+
+def test_the_runs_of_a_forge_that_was_removed_are_forgotten():
+    world = world_of(pool())
+    poll(world, 1, "b", "xyz")
+    world.forge_specs = []
+    world.spec = world.spec_of([pool(forges=("other",))])
+    world.tell(e.Reconfigured(world.spec))
+    world.wait(announced.KEPT_FOR + 1)
+    world.queue(forge="other")
+    assert [forge for forge, _, _ in world.state.announced.runs] == ["other"]
+
+
+@pytest.mark.parametrize("limit", ["max_per_repo", "max_per_owner", "max_runners"])
+def test_a_run_gets_no_more_spares_than_its_forge_lets_it_use(limit):
+    world = world_of(pool(wait_cost=10), **{limit: 2})
+    poll(world, 1, "b", "uvwxyz")
+    assert target(world) == 2
+
+
+@pytest.mark.parametrize(("repo", "spares"), [("acme/app", [3, 0]), ("acme/other", [0, 3])])
+def test_a_job_is_expected_only_in_a_pool_that_serves_its_repository(repo, spares):
+    own = pool(wait_cost=3, repos=("acme/app",), fenced=frozenset(["main"]))
+    world = world_of(own, pool("rest", labels=("linux", "big"), wait_cost=3))
+    history(world, 4, repo=repo)
+    world.restart()
+    build(world, 9, repo=repo)
+    assert [each.level.create for each in world.state.pools.values()] == spares
+
+
+def test_the_names_of_blocked_jobs_count_towards_the_history_that_is_kept(monkeypatch):
+    monkeypatch.setattr(runs, "JOBS_KEPT", 20)
+    world = world_of()
+    for run in range(8):
+        poll(world, run, "b", [f"{run} {name}" for name in "rstuvwxyz"])
+        if run == 4:
+            world.restart()
+    assert [name for name in memos(world) if name.startswith("run/")] == ["run/6", "run/7", "run/8"]
+
+
+def test_one_run_with_a_huge_matrix_does_not_make_later_runs_boot_as_many():
+    examples = [Stage((), 0, {"small": [100.0] * size}, ended=100) for size in (256, 20, 6, 6)]
+
+    def largest_wave(examples):
+        outlook = Outlook.of(Stage((), 900, {}), examples, "small", 60, 950)
+        outlook.refresh(950, odds.Prices(30, 60, 70), 5)
+        return max(outlook.chances[-1])
+
+    assert (largest_wave(examples), largest_wave([examples[0], *examples])) == (40, 256)
+
+
+def test_the_reason_stops_naming_blocked_jobs_once_they_are_queued():
+    world = world_of(pool(wait_cost=10_000))
+    poll(world, 1, "b", "x")
+    tell(world, 1, "x", JobState.QUEUED)
+    assert target(world) == 1 and "blocked" not in world.state.pools["small"].level.reason

@@ -30,7 +30,7 @@ from hostler.core.reports import JobState
 from hostler.core.scaling import advertising
 from hostler.core.shapes import MENU
 from hostler.core.spec import PoolSpec, ProviderSpec, Spec
-from hostler.core.warm import next_stage, shape_demand, warm_target
+from hostler.core.warm import announced, next_stage, shape_demand, warm_target
 from hostler.util.token_bucket import TokenBucket
 
 FIRST_READ_TIMEOUT = 10.0
@@ -261,6 +261,7 @@ def _index_job(state: State, job: Job) -> None:
     if forge is None:
         job.state, job.live = JobState.DONE, False
         del state.jobs[job.id]
+        announced.job_moved(state, job)
         if not job.anonymous:
             state.save(job)
         return

@@ -71,6 +71,12 @@ def run_of(state: State, job: Job) -> LiveRun | None:
     return _index(state).runs.get((job.forge, job.repo, job.run))
 
 
+def blocked_runs(state: State) -> list[tuple[LiveRun, Job]]:
+    """Return the runs that have blocked jobs, each with the first of those."""
+    runs = _index(state).runs.values()
+    return [(run, next(iter(run.blocked.values()))) for run in runs if run.blocked]
+
+
 def job_moved(state: State, job: Job) -> None:
     """Follow a job's change of state."""
     index = _index(state)

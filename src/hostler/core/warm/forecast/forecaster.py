@@ -43,6 +43,7 @@ class CostParameters(NamedTuple):
     wait_cost: float  # in seconds of one idle slot
     run_weight: float
     most: int  # slots
+    most_a_run: int  # that the forges' limits let one run use
     linger: float  # how long an unwanted spare takes to go
     billing_period: float
     suspended: int  # slots in that tier
@@ -57,6 +58,7 @@ class Forecaster:
         self.leads = dict(FIRST_LEADS)
         self.watching: dict[Announcer, None] = {}  # those that may yet queue a job for it
         self.due = self._explained_at = -inf
+        self._explained_by: Announcer | None = None
         self._level = WarmLevel()
 
     @property
@@ -107,6 +109,7 @@ class Forecaster:
             create != self._level.create
             or now >= self._explained_at + self.leads["boot"]
             or not self._level.keep
+            or (self._explained_by is not None and self._explained_by not in near)
         ):
             reason, self._explained_at = self._reason(near, now), now
         return WarmLevel(create, keep, 0.0, False, self.due, reason)
@@ -131,6 +134,8 @@ class Forecaster:
                 near[run] = outlook.chances
             due = min(due, outlook.good_until)
         self.look_again(max(due, now + step / 2))
+        if costs.most_a_run < costs.most:
+            near = {run: [odds.up_to(costs.most_a_run, c) for c in near[run]] for run in near}
         for i, tail in enumerate(unannounced):
             announced = [chances[i] for chances in near.values() if len(chances[i]) > 1]
             tails.append(odds.total(tail, announced, costs.most, prices.negligible))
@@ -144,7 +149,7 @@ class Forecaster:
 
     def _reason(self, near: Near, now: float) -> str:
         """Say in words what the spares are mainly for."""
-        lead = self.leads["boot"]
+        lead, self._explained_by = self.leads["boot"], None
         expected = {run: odds.mean(chances[-1]) for run, chances in near.items()}
         unannounced = self.background.jobs_within(now, odds.HORIZONS[-1] * lead)
         if sum(expected.values()) <= unannounced:
@@ -153,7 +158,7 @@ class Forecaster:
             if self.background.is_elevated(now):
                 return f"after the latest jobs, {rate} are likely"
             return f"{rate} usually come at this time"
-        run = max(expected, key=expected.__getitem__)
+        run = self._explained_by = max(expected, key=expected.__getitem__)
         chances = {count: chance for count, chance in near[run][-1].items() if count}
         count = max(chances, key=lambda count: count * chances[count])
         often = "usually" if sum(chances.values()) >= 0.5 else "sometimes"

@@ -5,12 +5,13 @@ it is stored.
 from collections.abc import Iterable
 from math import inf
 
+from hostler.core import fences
 from hostler.core.accounting import subpools
 from hostler.core.model.records import Job, Machine, MachineState
 from hostler.core.model.state import PoolState, State, WarmLevel
 from hostler.core.reports import JobState
 from hostler.core.shapes import subpool_name
-from hostler.core.spec import PoolSpec, Spec
+from hostler.core.spec import ForgeSpec, PoolSpec, Spec
 from hostler.core.warm import announced, shape_demand
 from hostler.core.warm.forecast import runs
 from hostler.core.warm.forecast.background import TOGETHER
@@ -32,7 +33,7 @@ class ForecastState:
         self.saved_at: dict[str, float] = {}
         self.naming: dict[str, None] = {}  # forges whose counts come with the jobs' names
         self.by_forge: dict[str, list[Forecaster]] = {forge: [] for forge in spec.forges}
-        self._shaped = [name for name, pool in spec.pools.items() if pool.shapes]
+        self._shaped = [pool for pool in spec.pools.values() if pool.shapes]
         for name, pool in state.pools.items():
             if pool.spec.warm.wait_cost and (
                 not pool.shape or shape_demand.is_followed(state, pool)
@@ -41,11 +42,8 @@ class ForecastState:
         # The plainest pool that fits a job is the one that matching prefers.
         self._offers = {
             forge: sorted(
-                (
-                    (pool.spec.offers[forge], pool.spec.name)
-                    for pool in state.forges[forge].declared
-                ),
-                key=lambda offer: (len(offer[0]), offer[1] not in self.pools),
+                ((pool.spec.offers[forge], pool.spec) for pool in state.forges[forge].declared),
+                key=lambda offer: (len(offer[0]), offer[1].name not in self.pools),
             )
             for forge in spec.forges
         }
@@ -54,6 +52,9 @@ class ForecastState:
         self.runs.tidy(state.now)
         announcers: list[tuple[str, Announcer]] = [(r.forge, r) for r in self.runs.open.values()]
         announcers += [(key[0], each) for key, each in self.runs.recurrences.items()]
+        for live, job in announced.blocked_runs(state):
+            if (run := self.runs.find(job)) and (new_jobs := self.runs.note_blocked(run, live)):
+                announcers.append((run.forge, new_jobs))
         for forge, announcer in announcers:
             for forecaster in self.by_forge.get(forge, ()):
                 forecaster.watching[announcer] = None
@@ -64,12 +65,17 @@ class ForecastState:
             self.by_forge[forge].append(forecaster)
         return forecaster
 
-    def pool_for(self, forge: str, labels: Iterable[str]) -> str:
-        """Return the pool that would get a job with these labels, if it has a forecast."""
-        for offer, name in self._offers.get(forge, ()):
-            if offer.issuperset(labels):
-                return name if name in self.pools else ""
-        names = (subpool_name(pool, subpools.key_of(frozenset(labels))) for pool in self._shaped)
+    def pool_for(self, forge: str, repo: str, labels: Iterable[str]) -> str:
+        """Return the pool that would get such a job, if it has a forecast."""
+
+        def serves(pool: PoolSpec) -> bool:
+            return not repo or fences.serves(pool, forge, repo)
+
+        for offer, pool in self._offers.get(forge, ()):
+            if offer.issuperset(labels) and serves(pool):
+                return pool.name if pool.name in self.pools else ""
+        shaped = (pool.name for pool in self._shaped if serves(pool))
+        names = (subpool_name(pool, subpools.key_of(frozenset(labels))) for pool in shaped)
         return next((name for name in names if name in self.pools), "")
 
 
@@ -89,14 +95,23 @@ def _cost_parameters(spec: Spec, pool: PoolSpec) -> CostParameters:
         linger = max(pool.grace, pool.idle_confirmation)
         linger += 0.0 if pool.calls_home else pool.agentless_confirmation
     suspends = any(provider.can_suspend for provider in providers)
+    most = min(MAX_SPARES, pool.max_machines * slots)
+    of_runs = (_most_at_once(spec.forges[forge], most) for forge in pool.offers)
     return CostParameters(
         wait_cost=pool.warm.wait_cost * slots,
         run_weight=pool.warm.run_weight,
-        most=min(MAX_SPARES, pool.max_machines * slots),
+        most=most,
+        most_a_run=max(of_runs, default=most),
         linger=linger,
         billing_period=max((provider.billing_period for provider in providers), default=0.0),
         suspended=pool.warm.min_suspended * slots * suspends,
     )
+
+
+def _most_at_once(forge: ForgeSpec, most: int) -> int:
+    """Return how many jobs of one run may have a runner at once."""
+    caps = most, forge.max_runners, forge.max_per_owner, forge.max_per_repo
+    return min(cap for cap in caps if cap is not None)
 
 
 def _forecast(state: State) -> ForecastState:
@@ -200,7 +215,7 @@ def _job_came(state: State, forecast: ForecastState, job: Job) -> None:
             recurrence = history.recurrences.get(run.series)
             if recurrence and recurrence.is_expected:
                 _watch(state, forecast, run, recurrence, steps=1)
-    if forecaster := forecast.pools.get(forecast.pool_for(job.forge, job.labels)):
+    if forecaster := forecast.pools.get(forecast.pool_for(job.forge, job.repo, job.labels)):
         forecaster.run_sizes.count(run is None or run.jobs_so_far(forecaster.pool) == 1)
         cause = _cause(run, forecaster, now) if run else None
         if cause is None:
@@ -228,7 +243,7 @@ def _job_ended(state: State, forecast: ForecastState, job: Job) -> None:
     if run is not None and run.waits_for(job):
         forecast.runs.end(run, job, state.now)
         _run_moved(state, forecast, run)
-    forecaster = forecast.pools.get(forecast.pool_for(job.forge, job.labels))
+    forecaster = forecast.pools.get(forecast.pool_for(job.forge, job.repo, job.labels))
     if forecaster and job.started_at is not None and forecaster.background.job_ended(state.now):
         _look(state, forecaster, steps=1)
 

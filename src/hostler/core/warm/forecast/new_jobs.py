@@ -8,7 +8,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from math import inf
+from statistics import median_high
 
+from hostler.core.model.records import Job
 from hostler.core.warm.announced import LiveRun
 from hostler.core.warm.forecast.odds import HORIZONS, Prices
 from hostler.core.warm.forecast.stages import Outlook, Stage
@@ -26,22 +28,25 @@ class NewJobs:
         self.title, self.stages, self.live = title, stages, live
         self.pools: dict[str, str] = {}  # by job. Empty if no pool with a forecast fits it
         self.new: set[str] = set()  # those that too few runs have had
-        self.is_known_stage = True  # if not, no run says when any of them comes
+        self.examples: list[Stage] = []  # with none, no run says when any of them comes
         self.called_off = False
 
     def outlook(self, pool: str, lead: float, now: float) -> Outlook:
         stage = self.stages[-1]
         began = stage.began if stage.started is None else stage.started
         until = inf if self.live.active else stage.began + RELEASE_TIME
-        names = [
-            job.name
-            for job in self.live.blocked.values()
-            if self.pools.get(job.id) == pool and (job.id in self.new or not self.is_known_stage)
-        ]
-        if self.called_off or now >= until or not names:
+        if self.called_off or now >= until or not (jobs := self._unexplained(pool)):
             return Outlook(began, [])
-        matrices = Counter(_MATRIX.findall(name)[0] for name in names)
-        return _Guess(began, [], sizes=(len(names), next(iter(matrices.values()))), until=until)
+        matrices = Counter(_MATRIX.findall(job.name)[0] for job in jobs)
+        return _Guess(began, [], sizes=(len(jobs), next(iter(matrices.values()))), until=until)
+
+    def _unexplained(self, pool: str) -> list[Job]:
+        """Return the pool's blocked jobs, less those that the examples expect under any name."""
+        jobs = [job for job in self.live.blocked.values() if self.pools.get(job.id) == pool]
+        if not self.examples:
+            return jobs
+        usual = median_high(example.later_jobs(pool) for example in self.examples)
+        return [job for job in jobs if job.id in self.new][: max(0, len(jobs) - usual)]
 
     def jobs_so_far(self, pool: str) -> int:
         return len(self.stages[-1].arrivals.get(pool, ()))

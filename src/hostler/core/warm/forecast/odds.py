@@ -40,6 +40,14 @@ def mean(chances: Chances) -> float:
     return sum(count * chance for count, chance in chances.items())
 
 
+def up_to(most: int, chances: Chances) -> Chances:
+    """Return the chances with each count above `most` taken as `most`."""
+    limited: Chances = {}
+    for count, chance in chances.items():
+        limited[min(most, count)] = limited.get(min(most, count), 0.0) + chance
+    return limited
+
+
 def total(tail: Tail, others: Sequence[Chances], most: int, negligible: float) -> Tail:
     """Return the tail of a sum of independent counts, up to `most`."""
     if len(others) > ADDED_EXACTLY:

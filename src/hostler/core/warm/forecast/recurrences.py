@@ -46,6 +46,10 @@ class Recurrence:
         self.title, self.starts, self._outlooks = title, [*self.starts, start][-STARTS_KEPT:], {}
         return was_expected
 
+    def pool_joined(self) -> None:
+        """Note that one of these runs has queued its first job for a pool."""
+        self._outlooks = {}
+
     def remove(self, arrivals: dict[str, list[float]]) -> None:
         """Forget the run that has these arrivals."""
         self.starts = [start for start in self.starts if start.arrivals is not arrivals]

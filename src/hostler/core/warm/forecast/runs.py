@@ -18,7 +18,7 @@ from hostler.util.job_names import plain_name, plain_workflow
 from hostler.util.text import printable
 
 MEMO = "run/"
-JOBS_KEPT = 30_000  # in all runs together
+JOBS_KEPT = 30_000  # in all runs together, with those that were first seen blocked
 MAX_RUN_SIZE = 500  # jobs; any more are not followed
 OVER_AFTER = 3600.0  # with no job left
 ABANDONED_AFTER = 86400.0  # with no event
@@ -26,7 +26,8 @@ TIDY_EVERY = 600.0
 MAX_NAME = 60
 GOOD_ENDS = ("", "success", "skipped")
 
-PoolFor = Callable[[str, Iterable[str]], str]  # from a forge and labels; empty if none forecasts
+# From a forge, a repository and labels. It is empty if that pool has no forecast.
+PoolFor = Callable[[str, str, Iterable[str]], str]
 
 
 class Entry(TypedDict):
@@ -50,6 +51,7 @@ class Run:
         self.memo, self._examples = memo, examples
         self.forge: str = memo.value["forge"]
         self.key: tuple[str, int, int] = (self.forge, memo.value["repo"], memo.value["run"])
+        self.repo: str = memo.value.get("repo_name", "")
         self.title = printable(memo.value["title"])
         self.entries: list[Entry] = memo.value["jobs"]
         self.unfinished: dict[int, Entry] = {}
@@ -148,6 +150,7 @@ class Runs:
         value = {
             "forge": job.forge,
             "repo": digest(job.repo),
+            "repo_name": job.repo,
             "run": digest(job.run),
             "title": job.run[:MAX_NAME],
             "workflow": digest(plain_workflow(job.workflow)),
@@ -194,16 +197,17 @@ class Runs:
         new = run.new_jobs
         if new is None or new.live is not live:
             new = run.new_jobs = NewJobs(run.title, run.stages, live)
-        new.called_off, new.is_known_stage = run.failed, bool(self.examples.like(run.stages[-1]))
+        new.called_off, new.examples = run.failed, self.examples.like(run.stages[-1])
         for job in [job for job in live.blocked.values() if job.id not in new.pools]:
             name = digest(plain_name(job.name))
-            new.pools[job.id] = self.pool_for(run.forge, job.labels)
+            new.pools[job.id] = self.pool_for(run.forge, run.repo, job.labels)
             if self._runs_with[run.key[:2], name] - (name in run.names) < MIN_EXAMPLES:
                 new.new.add(job.id)
                 if name not in run.names:
                     run.memo.value.setdefault("blocked", []).append(name)
+                    self.jobs += 1
                     self._note_name(run, name)
-        return new if new.new or not new.is_known_stage else None
+        return new if new.new or not new.examples else None
 
     def tidy(self, now: float) -> None:
         """Close the runs that are over."""
@@ -220,7 +224,7 @@ class Runs:
             run = next(iter(self.kept))
             self._close(run)
             del self.kept[run]
-            self.jobs -= len(run.entries)
+            self.jobs -= len(run.entries) + len(run.memo.value.get("blocked", ()))
             for stage in run.stages:
                 self.examples.remove(stage)
             self._leave_series(run)
@@ -234,6 +238,7 @@ class Runs:
     def _open(self, memo: Memo) -> Run:
         run = Run(memo, self.examples)
         for name in memo.value.get("blocked", ()):
+            self.jobs += 1
             self._note_name(run, name)
         if earlier := self.open.get(run.key):
             self._close(earlier)
@@ -264,10 +269,13 @@ class Runs:
 
     def _queued(self, run: Run, entry: Entry, now: float) -> None:
         self.jobs += 1
-        run.queue(entry, self.pool_for(run.forge, entry["labels"]))
+        pool = self.pool_for(run.forge, run.repo, entry["labels"])
+        run.queue(entry, pool)
         self._note_name(run, entry["name"])
         if not run.stages:
             self._join_series(run)
+        elif run.jobs_so_far(pool) == 1 and (recurrence := self.recurrences.get(run.series)):
+            recurrence.pool_joined()
         self._enter_stage(run, now)
 
     def _started(self, run: Run, entry: Entry, now: float) -> None:

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from math import floor, inf
+from sys import maxsize
 
 from hostler.core.warm.forecast.odds import HORIZONS, Chances, Prices, mean
 
@@ -16,6 +17,7 @@ SLACK = 0.3
 RECENT = 40  # the examples that decide which clock to go by
 CLOSE_WATCH = 30.0  # the most jobs expected, times their price, times the steps between looks
 IMMINENT = 0.5  # the chance of jobs just beyond a lead, at which it looks at every step
+MOST_FROM_ONE = 32  # jobs, on the word of one example. Or twice what the next largest had
 DOUBT = 1.5  # the weight of "nothing follows", whatever the examples say
 # By age: a workflow changes slowly, and the state of its caches and queues quickly.
 WEIGHTS = tuple(0.5 ** (age / 60) + 0.5 ** (age / 8) for age in range(EXAMPLES_KEPT))
@@ -34,6 +36,11 @@ class Stage:
     arrivals: dict[str, list[float]]  # all of its run's, by pool
     started: float | None = None  # when the last of its jobs did
     ended: float | None = None  # infinite if its run went no further
+
+    def later_jobs(self, pool: str) -> int:
+        """Count the jobs that its run went on to queue for the pool."""
+        times = self.arrivals.get(pool, ())
+        return len(times) - bisect_right(times, self.began)
 
 
 class Examples:
@@ -97,6 +104,7 @@ class Outlook:
     rows: list[Row]
     chances: list[Chances] = field(default_factory=list)  # for each horizon; none if all is quiet
     good_until: float = -inf
+    most: int = maxsize  # jobs that any example counts for
 
     @classmethod
     def of(
@@ -119,7 +127,9 @@ class Outlook:
             # The fewer the examples, the likelier this run is to be slower than them all.
             lasted = (ended - began) * (1 + SLACK / len(examples)) + SLACK * lead / len(examples)
             rows.append((lasted, weight, first, times, began, before))
-        return cls(stage.began if started is None else started, rows)
+        sizes = sorted([0, 0, *[len(row[3]) - row[5] for row in rows]])
+        most = max(MOST_FROM_ONE, 2 * sizes[-2])
+        return cls(stage.began if started is None else started, rows, most=most)
 
     def refresh(self, now: float, prices: Prices, step: float) -> None:
         """Work out the chances for now, and until when they hold."""
@@ -138,7 +148,7 @@ class Outlook:
             counts: Chances = {}
             for _, weight, first, times, began, before in near:
                 if first <= reach:
-                    count = bisect_right(times, began + reach) - before
+                    count = min(self.most, bisect_right(times, began + reach) - before)
                     counts[count] = counts.get(count, 0.0) + weight
             self.chances.append(_simplified(counts, weights, prices.negligible))
         # Where little is at stake, a stale answer costs little.
