@@ -6,7 +6,7 @@ import pytest
 
 from hostler.core import events as e
 from hostler.core.reports import Demand, JobReport, JobState
-from hostler.core.spec import ForgeSpec, ProviderSpec
+from hostler.core.spec import ForgeSpec, ProviderSpec, Spec
 from hostler.core.warm.next_stage import BETWEEN_STAGES, HEAD_START, LOOK_AGAIN
 from tests.core.shaped_world import provider, shaped
 from tests.core.world import World, pool
@@ -190,3 +190,28 @@ def test_a_reload_that_turns_it_off_lets_the_machines_go():
     world.reconfigure(pool(idle_time=0))
     world.wait(1)
     assert len(world.created) == 2 and not world.machines
+
+
+def test_a_reload_that_lowers_it_lets_the_other_machines_go():
+    world = with_a_run()
+    world.wait(60)
+    world.reconfigure(pool(next_stage=1, idle_time=0))
+    assert len(world.machines) == 1
+
+
+def test_a_forecast_does_not_take_the_machines_away_between_two_stages():
+    world = with_a_run(wait_cost=0.01)
+    world.wait(60)
+    tell(world, "build", JobState.DONE, "hosted")
+    world.wait(BETWEEN_STAGES - 1)
+    assert len(world.created) == 2 and not world.deleted
+
+
+def test_a_reload_may_remove_the_pool_and_the_forge_of_a_stage():
+    world = with_a_run()
+    other = pool("other", forges=["next"])
+    world.tell(
+        e.Reconfigured(Spec({"next": ForgeSpec("next")}, world.spec.providers, {"other": other}))
+    )
+    world.wait(60)
+    assert not (world.created or world.state.next_stages)

@@ -22,9 +22,12 @@ def quick_world(machines=0, **forge):
     return World(pool(max_machines=machines), forges=[quick(**forge)])
 
 
-def on_one_server(count):
+def on_one_server(count, poll_takes=None):
     forges = [quick(f"org{n}", server="git") for n in range(count)]
-    return World(pool(forges=[f.name for f in forges], max_machines=0), forges=forges)
+    world = World(pool(forges=[f.name for f in forges], max_machines=0), forges=forges)
+    answer = world.read_demand
+    world.read_demand = lambda call: world.after(poll_takes, list, answer(call))
+    return world
 
 
 def polls_in(world, seconds):
@@ -122,7 +125,8 @@ def test_a_job_that_is_not_for_us_or_that_nobody_started_leaves_the_polls_at_res
     assert polls_in(world, 60) == 12
 
 
-def test_the_end_of_a_scheduled_job_leaves_them_at_rest_too():
+@pytest.mark.parametrize("forge_tells_first", [False, True])
+def test_the_end_of_a_scheduled_job_leaves_them_at_rest_too(forge_tells_first):
     world = quick_world(machines=1)
     (job,) = world.running()
     world.tell(
@@ -130,7 +134,9 @@ def test_the_end_of_a_scheduled_job_leaves_them_at_rest_too():
             "main", world.now, Demand((replace(job.report(), scheduled=True),), True, True)
         )
     )
-    world.wait(HOUR)
+    world.wait(600)
+    if forge_tells_first:
+        world.tell(e.JobsHinted("main", (job.report(JobState.DONE),)))
     world.finish(job)
     assert polls_in(world, 60) <= 13
 
@@ -161,9 +167,7 @@ def test_a_forge_that_answers_only_in_part_is_polled_at_rest_until_it_recovers()
 
 @pytest.mark.parametrize(("at_work", "gap"), [(1, 0.25), (4, 0.8)])
 def test_the_forges_on_one_server_share_its_tenth_of_the_time(at_work, gap):
-    world = on_one_server(8)
-    answer = world.read_demand
-    world.read_demand = lambda call: world.after(0.02, list, answer(call))
+    world = on_one_server(8, poll_takes=0.02)
     world.wait(11)
     for number in range(at_work):
         world.queue(forge=f"org{number}")
@@ -188,3 +192,34 @@ def test_quick_polls_do_not_quicken_the_reads_of_a_runner_that_is_not_online_yet
     world.queue()
     world.wait(world.boot + 20)
     assert 1 <= len(world.did(ReadRunner)) <= 4
+
+
+def test_a_fault_that_is_no_rate_limit_leaves_the_polls_quick():
+    world = quick_world(sweep_interval=5)
+    world.faults[ListRunners] = fault("unavailable")
+    world.wait(5)
+    world.queue()
+    assert polls_in(world, 10) == 40
+
+
+def test_a_poll_that_fails_in_part_is_not_followed_sooner_for_a_job_that_it_shows():
+    world = quick_world()
+    jobs = tuple(job.report() for job in world.add_jobs())
+    partial = Demand(jobs, False, False, problem="502")
+    world.read_demand = lambda _: [e.DemandRead("main", world.now, partial)]
+    assert polls_in(world, 9) == 1
+
+
+def test_a_runner_that_ends_without_a_job_leaves_the_polls_at_rest():
+    world = World(pool(min_idle=1, listening=True), forges=[quick()])
+    world.wait(60)
+    world.tell(*world.exit(*world.runners.values()))
+    assert polls_in(world, 20) <= 6
+
+
+def test_no_forge_on_a_slow_server_is_polled_less_often_than_at_rest():
+    world = on_one_server(8, poll_takes=0.4)
+    for name in world.spec.forges:
+        world.queue(forge=name)
+    world.wait(11)
+    assert polls_in(world, 10) == 8 * 2
