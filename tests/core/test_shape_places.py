@@ -129,3 +129,24 @@ def test_a_queue_that_gets_a_place_has_the_memory_of_a_grown_job_near_its_front(
     world.finish(other)
     world.wait(60)
     assert [world.size_of(job).ram for job in jobs] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "deleted"), [(["linux/cpu=4"], 1), (["linux/cpu=4", "linux/cpu=8"], 2)]
+)
+def test_an_idle_machine_goes_only_if_a_place_that_comes_free_at_once_is_not_enough(
+    waiting, deleted
+):
+    world = ShapedWorld(shaped(replace(RULES, max_in_use=2), max_uses=5, idle_time=600))
+    first, second = world.ask("linux/cpu=1"), world.ask("linux/cpu=2")
+    world.wait(30)
+    for label in waiting:
+        world.ask(label)
+    world.unanswered = (a.DeregisterRunner,)
+    world.finish(first)
+    world.wait(10)
+    assert len(world.deleted) == 1 and len(world.created) == 2
+    (call,) = world.pending
+    second.state = JobState.DONE
+    world.tell(*world.exit(world.runners[second.runner]), *world.carry_out(call))
+    assert (len(world.created), len(world.deleted)) == (3, deleted)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hostler.core import shapes
 from hostler.core.accounting import caps, memory_floors, routing, subpools
 from hostler.core.handlers import lease_api
-from hostler.core.lifecycle import growth, runner_cleanup
+from hostler.core.lifecycle import growth, runner_cleanup, unused_subpools
 from hostler.core.queries import stalls
 from hostler.core.scaling import advertising, yielding
 from hostler.core.spec import Source
@@ -195,5 +195,15 @@ SHAPES = [
         "growth.MAX_RERUNS",
         "0",
         edit=without_faults,
+    ),
+    Mutant(
+        "idle machines go for a place, though another comes free in the same step",
+        (7,),
+        unused_subpools.frees_a_place,
+        "return True",
+        "return False",
+        first_seed=30001505,
+        fenced=True,
+        shaped=True,
     ),
 ]

@@ -16,8 +16,7 @@ def review(state: State) -> None:
     for subpool in candidates:
         if _is_wanted(state, subpool):
             continue
-        claims = (claim for forge in state.forges.values() for claim in forge.claims.values())
-        if subpool.runners or any(claim.pool == subpool.spec.name for claim in claims):
+        if _has_runners(state, subpool):
             state.maybe_unused[subpool] = None  # their end replans nothing
             continue
         if subpool.memory.blocker:
@@ -29,9 +28,24 @@ def review(state: State) -> None:
         shape_demand.forget(state, subpool)
         if subpool.root.deferred:
             state.due_deferred[subpool.root] = None
+            state.replan_each(each for each in subpool.root.subpools.values() if each.idle)
     pools, state.due_deferred = state.due_deferred, {}
     for pool in pools:
         routing.let_in(state, pool)
+
+
+def frees_a_place(state: State, pool: PoolState) -> bool:
+    """Whether this step will drop a subpool of the pool. Idle ones are then planned again."""
+    for subpool in pool.subpools.values():
+        if not (_is_wanted(state, subpool) or _has_runners(state, subpool)):
+            state.maybe_unused[subpool] = None
+            return True
+    return False
+
+
+def _has_runners(state: State, subpool: PoolState) -> bool:
+    claims = (claim for forge in state.forges.values() for claim in forge.claims.values())
+    return subpool.runners > 0 or any(claim.pool == subpool.spec.name for claim in claims)
 
 
 def _is_wanted(state: State, subpool: PoolState) -> bool:

@@ -17,7 +17,7 @@ by `lifecycle/machines.py`. One that was rebuilt and has not been used needs no 
 from itertools import islice
 
 from hostler.core.accounting import backlog, backoff, billing, capacity, mutations, removal
-from hostler.core.lifecycle import draining, drift
+from hostler.core.lifecycle import draining, drift, unused_subpools
 from hostler.core.model.problem_keys import ProblemKind
 from hostler.core.model.reasons import Message, Reason
 from hostler.core.model.records import CALLERS, Machine, MachineState
@@ -30,6 +30,9 @@ from hostler.core.warm import warm_target
 
 def scale_down(state: State, pool: PoolState, to_suspend: int) -> None:
     """Delete or suspend what the pool does not need. `to_suspend` is what `scale_up` returned."""
+    gives_way = pool.shape and pool.idle and pool.root.deferred
+    if gives_way and unused_subpools.frees_a_place(state, pool.root):
+        return  # that place may be enough
     warm_as_machines = warm_target.keeps_bare_machines(pool.spec)
     if pool.fallbacks:
         drift.make_room(state, pool)
