@@ -63,6 +63,7 @@ class Mutant:
     edit: Callable | None = None  # is then made to the whole scenario
     fenced: bool = False  # some of its pools have `repos`, or dedicate their machines
     shaped: bool = False  # its worlds have shapes
+    staged: bool = False  # and blocked jobs, `next_stage` and quick polls
 
     @contextmanager
     def worlds(self):
@@ -84,6 +85,7 @@ class Mutant:
             patch.object(campaign, "draw", draw),
             patch.object(campaign, "with_fences", fences),
             patch.object(campaign, "has_shapes", lambda _: self.shaped),
+            patch.object(campaign, "has_stages", lambda _: self.staged),
             patch.object(scenario, "PROFILES", profile),
         ):
             yield

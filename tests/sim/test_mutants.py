@@ -7,13 +7,16 @@ from tests.sim.field_mutants import FIELD
 from tests.sim.found_mutants import FOUND
 from tests.sim.rebuild_mutants import REBUILDS
 from tests.sim.shape_mutants import SHAPES
+from tests.sim.stage_mutants import STAGES
 
 pytestmark = pytest.mark.slow
 SEEDS = 200
 
 
 @pytest.mark.parametrize(
-    "mutant", CLASSIC + FOUND + FIELD + FENCES + REBUILDS + SHAPES, ids=lambda mutant: mutant.name
+    "mutant",
+    CLASSIC + FOUND + FIELD + FENCES + REBUILDS + SHAPES + STAGES,
+    ids=lambda mutant: mutant.name,
 )
 def test_the_simulator_catches(mutant):
     with mutant.worlds(), mutant.applied():

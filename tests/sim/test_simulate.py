@@ -10,6 +10,7 @@ from hostler.sim.campaign import outcomes, run_seed, summarize
 from hostler.sim.checks.coverage import Case
 from hostler.sim.model.faults import FAULTS, SHAPE_FAULTS
 from hostler.sim.model.invariants import INVARIANTS
+from hostler.sim.model.stages import FIRST_STAGED
 from tests.e2e.harness import HOSTLER
 from tests.sim.classic_mutants import CLASSIC
 
@@ -33,13 +34,20 @@ def test_a_few_hundred_seeds_break_no_invariant_and_inject_every_fault():
 
 
 @pytest.mark.slow
+def test_worlds_with_stages_and_quick_polls_break_no_invariant():
+    summary = summarize(outcomes(range(FIRST_STAGED, FIRST_STAGED + 12)), keep_going=True)
+    assert summary.failed == []
+    assert summary.coverage.checked[Case.POLLS, ""] > 1000
+
+
+@pytest.mark.slow
 def test_with_no_faults_nothing_goes_wrong_and_nothing_is_wasted():
     summary = summarize(outcomes(range(110, 130), faults=0))
     assert (summary.seeds, summary.failed, summary.faults.total()) == (20, [], 0)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [2893, 10006303, 10008096, 10014367, 10016708])
+@pytest.mark.parametrize("seed", [2893, 10006303, 10008096, 10014367, 10016708, 30000729, 31000209])
 def test_the_checkers_raise_no_false_alarm(seed):
     assert run_seed(seed).failure is None
 

@@ -18,6 +18,7 @@ from hostler.sim.model.fences import with_fences
 from hostler.sim.model.invariants import INVARIANTS, Violation
 from hostler.sim.model.scenario import Scenario, draw
 from hostler.sim.model.shapes import has_shapes, with_shapes
+from hostler.sim.model.stages import has_stages, with_stages
 from hostler.sim.run import World
 
 TIMELINE = 40
@@ -25,7 +26,7 @@ SEEDS_AT_A_TIME = 20
 BATCH = 2000  # seeds handed to the workers at once, which bounds memory
 FORGE_OPTIONS = (
     "max_runners", "reruns", "allow", "deny", "max_per_owner", "max_per_repo", "exit_allowance",
-    "deaf_after",
+    "deaf_after", "quick_poll",
 )  # fmt: skip
 PROVIDER_OPTIONS = (
     "can_suspend",
@@ -35,7 +36,7 @@ PROVIDER_OPTIONS = (
     "max_cpus",
     "max_ram",
 )
-WARM_OPTIONS = ("min_suspended", "wait_cost")
+WARM_OPTIONS = ("min_suspended", "wait_cost", "next_stage")
 POOL_OPTIONS = ("max_age", "daily_budget", "keep_failed", "heartbeat", "create_rate", "grow_on_oom")
 
 
@@ -115,6 +116,8 @@ def run_seed(seed: int, faults: float = 1, timeline: int = TIMELINE) -> Outcome:
     scenario = with_fences(draw(dice, faults), Dice(2 * seed + 1))
     if has_shapes(seed):
         scenario = with_shapes(scenario, Dice(3 * seed + 2), faults)
+    if has_stages(seed):
+        scenario = with_stages(scenario, Dice(5 * seed + 3))
     world = World(scenario, dice)
     failure = None
     try:

@@ -57,8 +57,7 @@ class World(Context):
         clock, controller, scenario = self.clock, self.controller, self.scenario
         self.dice.rates = dict(scenario.faults)
         for job in scenario.jobs:
-            submit = self.forges[job.forge].submit
-            self.pending(job.at, submit, job.labels, job.duration, job.repo, "", job.work)
+            self.pending(job.at, self.forges[job.forge].arrive, job)
         for number, (at, pool) in enumerate(scenario.callers):
             shape = scenario.caller_shapes.get(number, "")
             self.pending(at, Caller(self, pool, f"key{number}", shape).arrive)

@@ -22,6 +22,7 @@ from hostler.sim.model.truth import TrueController
 MAX_STEPS_A_SECOND = 500
 REPLAN_EVERY = 11  # steps, between checks that planning again does nothing
 CHECK_DISK_EVERY = 3 * REPLAN_EVERY
+QUICK_ANSWER = 1 / 64  # of a second, or else the load on the forge would keep every poll slow
 OUTLIVE_A_CRASH = (a.CreateMachine, a.DeleteMachine, a.RegisterRunner)
 
 
@@ -136,6 +137,8 @@ class Controller(TrueController):
         for action in step.actions:
             log((now, action))
             world.checks.decisions.decided(action)
+            if type(action) is a.ReadDemand:
+                world.checks.polls.polling(action.forge)
         if world.coverage.note(Case.STEPS, "not sampled" if self.steps % REPLAN_EVERY else ""):
             self._plan_again(its_now)
         wake_at = step.wake_at - self.skew
@@ -166,7 +169,8 @@ class Controller(TrueController):
 
     def _answer(self, refusals: dict[int, HostlerError]) -> None:
         handled, self.inbox = self.inbox, []
-        told = self.world.checks.observed.told
+        checks = self.world.checks
+        told = checks.told if self.world.scenario.staged else checks.observed.told
         for event, reply in handled:
             if isinstance(event, Reconfigured):
                 self.spec = event.spec
@@ -198,6 +202,8 @@ class Controller(TrueController):
         if self.dice.injects("slow_call"):
             there, back = (self.dice.between(0, most * self.world.pace) for most in (5, 25))
             self.clock.after(there, self._arrive, action, began, self._life, back)
+        elif type(action) is a.ReadDemand and self.spec.forges[action.forge].quick_poll < inf:
+            self._arrive(action, began, self._life, self._latency * QUICK_ANSWER)
         else:
             self._arrive(action, began, self._life, self._latency)
 

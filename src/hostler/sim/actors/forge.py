@@ -8,7 +8,7 @@ from hostler.sim.actors.context import Context
 from hostler.sim.actors.webhooks import Webhooks
 from hostler.sim.model.fences import admits
 from hostler.sim.model.forge_profiles import ForgeProfile
-from hostler.sim.model.scenario import Work
+from hostler.sim.model.scenario import Arrival, Work
 from hostler.sim.model.shape_facts import fits
 from hostler.sim.model.truth import TrueForge, TrueJob, TrueRunner
 
@@ -21,15 +21,41 @@ class Forge(TrueForge):
         self.world, self.clock, self.dice = world, world.clock, world.dice
         self.webhooks = Webhooks(world, self)
 
-    def submit(
-        self, labels: Labels, duration: float, repo: str, name: str = "", work: Work | None = None
-    ) -> None:
-        world, dice, pace = self.world, self.dice, self.world.pace
+    def arrive(self, arrival: Arrival) -> None:
+        """Begin a run. Its later stages are blocked."""
+        job = self._add(arrival.labels, arrival.duration, arrival.repo, "", arrival.work)
+        if arrival.then:
+            job.run = f"run of {job.id}"
+            self._block(arrival, job)
+        self._submit(job)
+
+    def _block(self, arrival: Arrival, needed: TrueJob) -> None:
+        for later in arrival.then:
+            job = self._add(later.labels, later.duration, needed.repo, "", None)
+            job.run, job.needs = needed.run, needed
+            self.show(job)
+            self._block(later, job)
+
+    def _unblock(self, needed: TrueJob) -> None:
+        """Queue the jobs that waited for one which has ended, or skip them if it has failed."""
+        for job in [job for job in self.jobs.values() if job.needs is needed]:
+            job.needs = None
+            if needed.conclusion == "success" and self.dice.chance(0.85):
+                self.clock.after(self.dice.pick((0, 1, 1, 20)), self._submit, job)
+            else:
+                self.end(job, None, "skipped")
+
+    def _add(
+        self, labels: Labels, duration: float, repo: str, name: str, work: Work | None
+    ) -> TrueJob:
         id = f"j{len(self.jobs) + 1}"
-        job = TrueJob(
+        self.jobs[id] = TrueJob(
             id, work.name if work else name or id, self.spec.name, labels, duration, repo, work
         )
-        self.jobs[job.id] = job
+        return self.jobs[id]
+
+    def _submit(self, job: TrueJob) -> None:
+        world, dice, pace = self.world, self.dice, self.world.pace
         if dice.injects("job_hangs"):
             job.duration = 700.0 * pace
         if dice.injects("job_never_given"):
@@ -57,7 +83,7 @@ class Forge(TrueForge):
     def run_again(self, job: TrueJob) -> None:
         if not self.profile.reuses_ids:
             duration = min(job.duration, 60 * self.world.pace)
-            self.submit(job.labels, duration, job.repo, job.name, job.work)
+            self._submit(self._add(job.labels, duration, job.repo, job.name, job.work))
         elif job.state is JobState.DONE:
             self._queue_again(job)
 
@@ -201,6 +227,8 @@ class Forge(TrueForge):
         if runner and self.profile.ephemeral:
             self.deregister(runner)
         self.show(job)
+        if job.run:
+            self._unblock(job)
         if self.dice.injects("job_rerun"):
             self.world.later(self.dice.between(1, 40 * self.world.pace), self.run_again, job)
         return True
@@ -243,8 +271,9 @@ class Forge(TrueForge):
             runner = "rival"
         run, origin = (job.work.run, job.work.origin) if job.work else (job.id[:2], Origin.UNKNOWN)
         return JobReport(
-            job.id, state, job.labels, runner, handle, repo=job.repo, run=run, origin=origin,
-            name=job.name, conclusion=job.conclusion, counted=self.profile.webhooks == "counts",
+            job.id, state, job.labels, runner, handle, repo=job.repo, run=job.run or run,
+            origin=origin, name=job.name, conclusion=job.conclusion,
+            counted=self.profile.webhooks == "counts",
         )  # fmt: skip
 
 

@@ -31,6 +31,7 @@ class ForgeApi:
         self.world, self.forge, self.dice = world, forge, world.dice
         self.name, self.profile = forge.spec.name, forge.profile
         self._foreign = [RunnerReport(name, Presence.OFFLINE, name) for name in foreign_ids]
+        self._announced: set[tuple[float, str]] = set()  # runs, each with the start of that hostler
 
     def answer(self, call: a.ForgeCall, began: float) -> e.Event | Fault:
         dice = self.dice
@@ -96,7 +97,18 @@ class ForgeApi:
             recheck = tuple(job for job in recheck if job.repo not in unread)
         by_id = [found for job in recheck if job.id not in jobs and (found := self._job(job))]
         runners = self._runners() if self.profile.handles else ()
-        return Demand((*jobs.values(), *by_id), complete, complete, runners, problem, unread)
+        demand = Demand((*jobs.values(), *by_id), complete, complete, runners, problem, unread)
+        if self.profile.announces and self.world.scenario.staged:
+            return replace(demand, blocked=self._blocked({job.run for job in jobs.values()}))
+        return demand
+
+    def _blocked(self, runs: set[str]) -> tuple[JobReport, ...]:
+        """Return the blocked jobs of those runs that this hostler process has not seen before."""
+        new = {(self.world.controller.started_at, run) for run in runs} - self._announced
+        self._announced |= new
+        wanted = {run for _, run in new}
+        jobs = (job for job in self.forge.jobs.values() if job.run in wanted)
+        return tuple(job.shown[-1][1] for job in jobs if job.state is JobState.BLOCKED)
 
     def _listed_at(self, then: float) -> dict[str, JobReport]:
         listed = {}

@@ -16,7 +16,8 @@ def keeps_runners_warm(pool: PoolSpec) -> bool:
 
 
 def asks_for_spares(warm: WarmSpec) -> bool:
-    return bool(warm.timetable or warm.rule.min_idle or warm.rule.scale_factor or warm.wait_cost)
+    by_rule = warm.timetable or warm.rule.min_idle or warm.rule.scale_factor
+    return bool(by_rule or warm.wait_cost or warm.next_stage)
 
 
 def could_take(shape: str, labels: Labels) -> bool:

@@ -141,7 +141,7 @@ class Progress:
 
     def unserved(self) -> list[str]:
         jobs = (job for forge in self.world.forges.values() for job in forge.jobs.values())
-        unfinished = [job for job in jobs if job.state is not JobState.DONE]
+        unfinished = [job for job in jobs if job.state is not JobState.DONE and not job.needs]
         kinds = {(job.forge, job.labels, job.repo): job for job in unfinished}
         fit = {kind for kind, job in kinds.items() if self.fitting(job)}
         return [
@@ -176,6 +176,11 @@ class Progress:
         grown = {name for job in killed for name in self.fitting(job)}
         # A job that is shut out may still take a runner, if that was started for another.
         fitted.update((j.runner.pool.name,) for j in jobs if j.runner and not self.fitting(j))
+        # A shape's runner may be given a job with fewer labels, whose own machine is then too many.
+        taken = (
+            j.runner for j in jobs if j.runner and j.runner.shape and j.labels < j.runner.labels
+        )
+        fitted.update((runner.pool.name,) for runner in taken)
         for name, pool in world.scenario.spec.pools.items():
             shares = any(name in names and len(names) > 1 for names in fitted)
             called = any(pool_name == name for _, pool_name in world.scenario.callers)

@@ -11,6 +11,7 @@ from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.pool_facts import is_current, keeps_runners_warm, room
 from hostler.sim.checks.retries import Retries
+from hostler.sim.checks.stages import Stages
 from hostler.sim.checks.view import WorldView
 from hostler.sim.checks.waits import Waits
 from hostler.sim.model.invariants import Violation
@@ -39,7 +40,9 @@ class Removals:
         grounds: Grounds,
         waits: Waits,
         retries: Retries,
+        stages: Stages,
     ) -> None:
+        self.stages = stages
         self.failures = failures
         self.known = known
         self.observed = observed
@@ -84,14 +87,16 @@ class Removals:
             self.world.controller.may_seem_since(machine.idle_since),
         )
         others = [other for other in self.observed.staying(pool) if other is not machine]
+        if staged := 0 if machine.shape else self.stages.least(pool):
+            self.world.coverage.check(Case.STAGES)
+            others = [other for other in others if other.sent]  # and not ordered in its place
         spare = sum(room(other, other.uses - len(other.leases)) for other in others)
         paused = pool.name in self.observed.paused
         dedicated = pool.dedicates and machine.landings  # so it was not warm
         moves = pool.shapes  # `min_idle` may have just passed to another shape
-        if spare < rule.min_idle and not (paused or dedicated or moves or keeps_runners_warm(pool)):
-            message = (
-                f"deleting {machine.id} leaves {spare} slots, and {rule.min_idle} must be warm"
-            )
+        warm = max(0 if moves else rule.min_idle, staged)
+        if spare < warm and not (paused or dedicated or keeps_runners_warm(pool)):
+            message = f"deleting {machine.id} leaves {spare} slots, and {warm} must be warm"
             return Violation(6, message, machine.id, *(other.id for other in others))
         if idle < rule.idle_time and not pool.warm.wait_cost:
             message = f"{machine.id} is deleted after {idle:.0f} s idle, of {rule.idle_time:.0f} s"
@@ -215,5 +220,6 @@ class Removals:
         promised = sum(caller.pool == pool.name for caller in world.callers.values())
         if pool.dedicates:  # the other slots of the callers' machine are not warm
             promised = ceil(promised / pool.slots_per_machine) * pool.slots_per_machine
-        wanted = max(rule.min_idle, ceil((busy + promised) * rule.scale_factor)) + promised
+        scaled = ceil((busy + promised) * rule.scale_factor)
+        wanted = max(rule.min_idle, scaled, self.stages.most(pool)) + promised
         return sum(idle) - max(idle) >= wanted

@@ -24,6 +24,12 @@ from hostler.sim.model.truth import TrueJob
 FIRST_READ = 15.0  # after a start, stored jobs wait so long for it
 
 
+def _took_its_runner(other: TrueJob, job: TrueJob) -> bool:
+    """Whether a runner that could have had the job was given the other, while both were known."""
+    runners = filter(None, (other.runner, other.former))
+    return any(job.labels <= each.labels and each.named_at >= job.told_at for each in runners)
+
+
 class ShapeOrder:
     def __init__(
         self,
@@ -94,14 +100,18 @@ class ShapeOrder:
         ]
 
     def _turn(self, job: TrueJob) -> float:
-        """Return when its turn is, which moves back for each later job that has gone first."""
+        """Return when its turn is, which moves back for each later job that has gone first.
+
+        That may be a job of another shape, or of none, to which the forge gave this one's runner.
+        """
         shape = facts.shape_in(job.labels)
         return max(
             job.told_at,
             *(
                 other.latest_turn
                 for other in self.world.forges[job.forge].jobs.values()
-                if facts.shape_in(other.labels) == shape and other.first_told_at < inf
+                if other.first_told_at < inf
+                if facts.shape_in(other.labels) == shape or _took_its_runner(other, job)
                 if other is job or other.state is not JobState.QUEUED or other.former
             ),
         )

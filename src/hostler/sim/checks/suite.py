@@ -1,5 +1,6 @@
 """All the checkers of one run, each built on those before it."""
 
+from hostler.core.events import Event
 from hostler.sim.checks.decisions import Decisions
 from hostler.sim.checks.exemptions import Grounds
 from hostler.sim.checks.explanations import Explanations
@@ -8,6 +9,7 @@ from hostler.sim.checks.growth import Growth
 from hostler.sim.checks.job_knowledge import JobKnowledge
 from hostler.sim.checks.observations import Observations
 from hostler.sim.checks.order import Order
+from hostler.sim.checks.poll_pace import PollPace
 from hostler.sim.checks.progress import Progress
 from hostler.sim.checks.rebuilds import Rebuilds
 from hostler.sim.checks.removals import Removals
@@ -17,6 +19,7 @@ from hostler.sim.checks.shape_order import ShapeOrder
 from hostler.sim.checks.shape_room import ShapeRoom
 from hostler.sim.checks.sizes import Sizes
 from hostler.sim.checks.spending import Spending
+from hostler.sim.checks.stages import Stages
 from hostler.sim.checks.view import WorldView
 from hostler.sim.checks.waits import Waits
 
@@ -36,6 +39,8 @@ class Checks:
         self.observed.on_loss_handled = self.growth.rerun_told
         self.grounds = Grounds(world, self.known, self.observed, self.spending, self.room)
         self.progress = Progress(world, self.observed)
+        self.stages = Stages(world, self.known, self.progress)
+        self.polls = PollPace(world, self.progress)
         self.waits = Waits(
             world, self.failures, self.known, self.observed, self.spending, self.progress, self.room
         )
@@ -43,7 +48,14 @@ class Checks:
             world, self.failures, self.known, self.observed, self.grounds, self.waits
         )
         self.removals = Removals(
-            world, self.failures, self.known, self.observed, self.grounds, self.waits, self.retries
+            world,
+            self.failures,
+            self.known,
+            self.observed,
+            self.grounds,
+            self.waits,
+            self.retries,
+            self.stages,
         )
         self.order = Order(
             world, self.failures, self.known, self.observed, self.grounds, self.progress, self.waits
@@ -75,10 +87,17 @@ class Checks:
             self.shape_order,
         )
 
+    def told(self, event: Event) -> None:
+        """Note a committed event, in a world with stages. Other worlds need only `observed`."""
+        self.stages.told(event)
+        self.polls.told(event)
+        self.observed.told(event)
+
     def restarted(self, lost: float) -> None:
         """Note that hostler has started, with a clock that has lost so many seconds."""
         self.observed.restarted(lost)
         self.waits.restarted(lost)
+        self.polls.restarted()
 
     def audit(self) -> None:
         """Check what must hold over time, as opposed to at one decision."""

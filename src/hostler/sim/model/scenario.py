@@ -59,6 +59,7 @@ class Arrival:
     duration: float
     repo: str
     work: Work | None = None
+    then: tuple["Arrival", ...] = ()  # the jobs of its run that wait for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,7 @@ class Scenario:
     pace: int = 1
     midnight_at: float = 43200.0  # when budgets start afresh
     shaped: bool = False
+    staged: bool = False
     caller_shapes: dict[int, str] = field(default_factory=dict)  # labels, by position in `callers`
 
     def catalog(self, provider: str) -> Catalog | None:

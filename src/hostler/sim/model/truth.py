@@ -31,6 +31,8 @@ class TrueJob:
     duration: float
     repo: str
     work: Work | None = None
+    run: str = ""  # if that has stages
+    needs: "TrueJob | None" = None  # until that ends
     state: JobState = JobState.BLOCKED
     since: float = 0.0
     conclusion: str = ""
