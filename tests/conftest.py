@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests import services
 from tests.support import TOOLS
@@ -25,6 +26,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever modules a worker has imported, despite the seed.
+providers.is_local_module_file = lambda _: False
 
 os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"
 
