@@ -64,6 +64,7 @@ def setup_of(pool, **forges):
     return assemble(parse(tables, Path()), Installation("hostler", "abc123", Path()))
 
 
+@pytest.mark.slow
 @fuzz
 @given(
     damaged("*/15 8-17 1,15 jan-jun mon-fri", "0 22-6 L * fri-mon", "* * * * 5#2"),
@@ -133,6 +134,7 @@ def test_the_webhook_that_is_damaged_below_is_sound(forges):
     assert deliver(forges, b'{"action": %b}' % (b"[" * 10_000 + b"]" * 10_000)) == set()
 
 
+@pytest.mark.slow
 @fuzz
 @given(place=st.sampled_from(PLACES), value=VALUES | damaged(JOB["url"], JOB["created_at"]))
 def test_a_webhook_with_any_value(forges, place, value):

@@ -69,6 +69,7 @@ async def test_of_a_lost_states_builds_only_long_halted_machines_are_deleted(
     assert [caplog.text.count(f"{lost}-{n} is of another") for n in (1, 3)] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_a_build_that_gets_no_room_gives_up_and_returns_its_place(
     cloud, tmp_path, monkeypatch
 ):

@@ -34,6 +34,7 @@ async def test_the_entry_that_was_used_longest_ago_is_evicted(rig):
     assert rig.stored() == ["k00", "k02", "new"] and len(rig.files()) == 6
 
 
+@pytest.mark.slow
 async def test_one_repository_cannot_push_another_below_an_equal_share(rig):
     await rig.start(size=10 * MB)
     await fill(rig.job("a/small"), 2)
@@ -51,6 +52,7 @@ async def test_uploads_that_never_end_take_no_more_than_that_share(rig):
     assert len(rig.stored("a/victim")) >= 4 and statuses[-1] == 413
 
 
+@pytest.mark.slow
 async def test_pull_requests_cannot_flush_their_default_branch(rig):
     await rig.start(size=10 * MB)
     await fill(rig.job(), 10, "main")

@@ -6,6 +6,7 @@ from hostler.config import parse
 from hostler.errors import ConfigError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pools", "repeats"), [(1000, 1), (1, 5000)])
 def test_wrong_names_among_a_thousand_are_compared_with_few_of_them(
     tmp_path, monkeypatch, pools, repeats

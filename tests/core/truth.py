@@ -1,9 +1,12 @@
 """A job with the quirks that the core's tests script."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hostler.core.reports import JobReport, JobState
 from hostler.virtual import records
+
+_report = lru_cache(4096)(JobReport)  # most polls repeat the last one's
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Job(records.Job):
         state = state or self.state
         named = state is JobState.RUNNING or state is JobState.DONE
         runner = self.runner if named and not self.nameless else ""
-        return JobReport(
+        return _report(
             self.id, state, self.labels, runner, self.handle, run=self.run, name=self.id,
             conclusion=self.conclusion, repo=self.repo,
         )  # fmt: skip

@@ -249,7 +249,8 @@ class World(FaultlessWorld):
     def read_demand(self, action):
         states = [JobState.QUEUED] + ([] if self.running_list_fails else [JobState.RUNNING])
         asked = {job.id for job in action.recheck}
-        shown = (self.shown(job) for job in self.jobs.values() if action.forge in job.scopes)
+        due = (j for j in self.jobs.values() if j.state is not JobState.DONE or j.id in asked)
+        shown = (self.shown(job) for job in due if action.forge in job.scopes)
         states = [] if self.webhooks_only else states
         jobs = tuple(job for job in shown if job.state in states or job.id in asked)
         demand = Demand(jobs, JobState.QUEUED in states, JobState.RUNNING in states)

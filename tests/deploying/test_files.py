@@ -17,6 +17,7 @@ from tests.test_manual import assert_usable
 DEPLOY = ROOT / "deploy"
 
 
+@pytest.mark.slow
 def test_systemd_accepts_the_unit_and_rates_it_as_little_exposed(tmp_path):
     need(shutil.which("systemd-analyze"), "systemd-analyze")
     text = (DEPLOY / "systemd/hostler.service").read_text()

@@ -80,6 +80,7 @@ async def test_a_job_that_no_poll_showed_is_found_once_its_runner_is_gone(fake, 
     assert (await states(scene), server.calls["jobs"]) == ({}, lists + 1)
 
 
+@pytest.mark.slow
 @both
 async def test_the_ends_of_a_burst_take_a_few_requests_and_then_polls_cost_as_before(fake, kind):
     server, scene = await fake(kind)

@@ -59,6 +59,7 @@ async def mirror(serve):
     return mirror
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "version", "arch", "path"),
     [
@@ -75,6 +76,7 @@ async def test_a_missing_runner_is_fetched_by_its_published_digest(
     assert mirror.asked == [f"{path}.sha256", path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("published", "pinned", "arch", "words"),
     [
@@ -95,12 +97,14 @@ async def test_a_runner_that_cannot_be_verified_is_not_run(
     assert words in done.stderr.decode()
 
 
+@pytest.mark.slow
 async def test_a_pinned_digest_replaces_the_published_one(fake, run, mirror):
     mirror.digest, pinned = "0" * 64, {"linux-amd64": DIGEST.upper()}
     _, scene = await fake("gitea", runner=None, runner_mirror=mirror.url, runner_sha256=pinned)
     assert "daemon" in (await run(scene.forge)).given
 
 
+@pytest.mark.slow
 async def test_gitea_gets_its_registration_in_a_private_file(fake, run, mirror):
     changes = {"runner": None, "runner_mirror": mirror.url, "runner_url": "http://inside.invalid"}
     _, scene = await fake("gitea", **changes)
@@ -119,6 +123,7 @@ async def test_gitea_gets_its_registration_in_a_private_file(fake, run, mirror):
     }
 
 
+@pytest.mark.slow
 async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(fake, run):
     _, scene = await fake("forgejo", runner="forgejo-runner")
     done = await run(scene.forge, replace(RUNNER, handle="-h $(x)"), image=["forgejo-runner"])
@@ -128,6 +133,7 @@ async def test_forgejo_gets_its_handle_and_labels_as_flags_but_not_its_token(fak
     assert "one0job" not in str(flags) and (run.home / "token").read_text() == "one0job"
 
 
+@pytest.mark.slow
 @both
 async def test_a_pools_runner_config_is_merged_into_the_forges(fake, run, kind):
     odd = "it's $(not) `run` \U0001f600\nEOF"
@@ -154,12 +160,14 @@ def config_of(fake, run):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hours", "limit"), [(6, "25200s"), (8760, "999000s")])
 async def test_the_runners_time_limit_is_one_that_busybox_can_sleep(config_of, hours, limit):
     config = await config_of("gitea", {"max_job_time": hours * 3600.0})
     assert config["runner"]["timeout"] == limit and config["runner"]["fetch_timeout"] == "30s"
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize(
     ("mode", "mounted"), [("runner", "-"), ("host", "unix:///its/socket"), (None, "")]
@@ -171,6 +179,7 @@ async def test_only_a_pool_that_gives_jobs_the_engine_mounts_it(config_of, kind,
     assert "--add-host=forge:192.0.2.1" in config["container"]["options"].split()
 
 
+@pytest.mark.slow
 @both
 async def test_with_the_engine_kept_from_jobs_none_runs_on_the_machine(fake, run, kind):
     _, scene = await fake(kind, runner="program")
@@ -180,6 +189,7 @@ async def test_with_the_engine_kept_from_jobs_none_runs_on_the_machine(fake, run
         scene.forge.offer(replace(POOL, docker="runner", labels=("linux:host",)))
 
 
+@pytest.mark.slow
 async def test_gitea_keeps_the_machines_tool_cache_and_removes_nothing_of_the_hosts(config_of, run):
     config = await config_of("gitea", {}, RUNNER_TOOL_CACHE="/opt/tools", HOSTLER_WORK="/w/0")
     assert config["container"]["workdir_parent"] == "/w/0/workspace"

@@ -40,6 +40,7 @@ def test_a_figure_beyond_belief_is_left_out_and_the_exit_still_counts(value):
     assert usage.parse(f"time={value} cpu=1") is None
 
 
+@pytest.mark.slow
 async def test_a_host_is_not_taken_for_the_job_of_a_process_on_it(box, server, home):
     await box.ready(server, profile=MachineProfile(shares_host=True))
     server.start_runner("touch job")
@@ -47,6 +48,7 @@ async def test_a_host_is_not_taken_for_the_job_of_a_process_on_it(box, server, h
     assert home.usages["r1"][1:] == (None,) * 6
 
 
+@pytest.mark.slow
 async def test_jobs_that_overlap_are_not_given_each_others_figures(guest, server, home):
     server.start_runner(f'touch job; echo 1 >"$OUT/began"; {waits_for("go")}')
     await guest.file("began")

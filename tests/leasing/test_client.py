@@ -195,6 +195,7 @@ async def test_callers_keep_their_slot_and_their_place_through_a_restart(tmp_pat
         assert server.logged(level="error") == []
 
 
+@pytest.mark.slow
 async def test_a_refused_get_does_not_keep_a_vanished_callers_reservation(api):
     runtime, _, url = api
     async with hostler.Client(url, TOKEN, ttl=1) as vanishing:

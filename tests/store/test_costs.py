@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import date
 
+import pytest
+
 from hostler.core.engine import Step
 from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Cleanup, Decision, MachineState, RunnerState
@@ -110,6 +112,7 @@ def test_sums_travel_in_a_backup(store, location, tmp_path):
     assert rows(History.read_only(str(tmp_path / "copy.db"))) == times(1)
 
 
+@pytest.mark.slow
 def test_sums_travel_in_a_move(location, url, path):
     with closing(Store.open(location, KEY)) as store:
         served(store)

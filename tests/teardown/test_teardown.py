@@ -135,6 +135,7 @@ async def test_a_runner_that_is_only_listed_as_idle_saves_the_machines(
     assert (await fates(config, force=True))["machine"] == "removed"
 
 
+@pytest.mark.slow
 async def test_a_provider_that_stays_down_is_named_and_not_waited_for(tmp_path, monkeypatch):
     pools = {"small": {"providers": ["box"], "warm": {"min_idle": 1}}}
     config = fakes.config(tmp_path, pools=pools, forges={})

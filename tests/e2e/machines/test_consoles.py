@@ -13,7 +13,7 @@ from tests.support import until
     ("behaviour", "console", "problem"),
     [
         (0.05, "the key is [secret]", ""),
-        (3600, "", "no answer in 1s"),
+        pytest.param(3600, "", "no answer in 1s", marks=pytest.mark.slow),
         (KeyError(fakes.HOOK_SECRET), "", "KeyError: '[secret]'"),
     ],
 )

@@ -10,6 +10,8 @@ from hostler.core.reports import RunnerRef
 from hostler.forges.github import GitHub
 from tests.providers.support import program
 
+pytestmark = pytest.mark.slow
+
 OF_THE_RUNNER = "create --name job -e A=workflow -e GITHUB_ACTIONS=true alpine"
 IN_ORDER = "2026-01-01 00:00:00Z: Listening for Jobs\nRunner listener exit with 0 return code\n"
 

@@ -21,6 +21,8 @@ from tests.e2e.machines.proxy import Proxy
 from tests.e2e.machines.support import ODD
 from tests.support import free_port
 
+pytestmark = pytest.mark.slow
+
 IN_CONTAINERS = "/etc/hostler/ca.pem"
 SECRET_KEYS = {"gitea": "external_secret", "forgejo": "secret"}
 RUNNER = RunnerRef("r1", "small", "7", {"uuid": "u-1", "token": "one0job"})

@@ -12,6 +12,8 @@ from hostler.testing.fakes.github import install_runner
 from tests.forges.github.stage import SMALL
 from tests.support import need
 
+pytestmark = pytest.mark.slow
+
 CACHED = replace(SMALL, has_cache=True)
 SHOW = (
     'const e = process.env; [e.ACTIONS_CACHE_URL, e.ACTIONS_CACHE_SERVICE_V2, e.NODE_OPTIONS] + ""'

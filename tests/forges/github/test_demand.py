@@ -122,6 +122,7 @@ async def test_a_delivery_that_failed_is_recovered_once(stage, large, hook, faul
     assert len(stage.requests("/actions/jobs/")) == 2
 
 
+@pytest.mark.slow
 async def test_a_start_goes_back_to_when_deliveries_last_arrived(stage, large):
     stage.switches.page_size = 10
     hook = stage.github.webhooks.add("orgs/acme", "http://127.0.0.1/hooks/main", "", lambda *_: 202)

@@ -40,6 +40,7 @@ async def test_a_secondary_limit_is_waited_out(stage, status, header, waits):
     assert len(stage.requests()) == len(waits) + 1
 
 
+@pytest.mark.slow
 async def test_polling_leaves_half_the_limit_to_registration_whoever_used_the_rest(stage):
     stage.switches.rate_limit = 100
     forges = [
@@ -55,6 +56,7 @@ async def test_polling_leaves_half_the_limit_to_registration_whoever_used_the_re
         stage.clock.advance(1)
 
 
+@pytest.mark.slow
 async def test_a_server_with_no_rate_limit_is_still_polled_with_restraint(stage):
     stage.switches.rate_limit = None
     stage.add_repos(500)

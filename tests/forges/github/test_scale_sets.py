@@ -68,6 +68,7 @@ async def test_a_sets_demand_fits_only_its_own_pool(stage):
     assert not forge.offer(narrow) <= forge.offer(wide)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("acquire_step", [False, True])
 async def test_github_assigns_no_more_than_is_advertised_and_hears_of_it_in_a_held_poll(
     stage, acquire_step

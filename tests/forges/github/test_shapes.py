@@ -85,6 +85,7 @@ def test_long_shapes_get_short_names_that_differ(stage):
     assert one != other and min(map(len, one)) == 64
 
 
+@pytest.mark.slow
 async def test_the_long_polls_of_a_long_menu_hold_up_no_registration(stage):
     entries = [on_menu(SHAPED, f"linux/cpu={n}") for n in range(1, 111)]
     stage.switches.long_poll = 600

@@ -88,6 +88,7 @@ async def test_a_refusal_without_headers_stops_polling_for_a_minute(gitlab, forg
     assert (await adapter.demand()).queued_complete
 
 
+@pytest.mark.slow
 async def test_polling_resumes_at_half_the_rate_and_then_recovers(gitlab, forge, clock, projects):
     adapter = forge(requests_per_minute=60)
     gitlab.job_list_limit = RateLimit(0, clock=clock.time)

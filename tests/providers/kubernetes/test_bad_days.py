@@ -202,6 +202,7 @@ async def test_a_watch_that_expires_catches_up_by_a_list(scripted, monkeypatch):
     assert named == ["m"]
 
 
+@pytest.mark.slow
 async def test_a_raised_concurrency_is_not_held_back_by_the_connections(tmp_path):
     calls = asyncio.Barrier(120)
 

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from pytest import approx
 
 from hostler.core import events as e
@@ -110,6 +111,7 @@ def test_a_restart_leaves_a_gap_in_the_chart_and_counts_no_wait_twice():
     assert figures["waits"]["count"] == 1
 
 
+@pytest.mark.slow
 def test_the_series_stays_bounded_however_long_it_runs():
     series, notes = Series(), {}
     for day in range(90):
