@@ -219,6 +219,8 @@ def provider_room(provider: ProviderState, pool: PoolState) -> float:
     if provider.cap is None:
         return inf
     cap, room = provider.cap, caps.room(provider.cap, pool)
+    if not room:
+        return 0
     # A hold may take the room that the pool has left to others, which must not cost its promise.
     kept = min(room, pool.promises.get(cap, 0)) if cap.holds and cap.keeps_holds else 0
     return max(kept, room - leaves_one(provider, pool))

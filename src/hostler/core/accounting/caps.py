@@ -96,19 +96,27 @@ def free(cap: SharedCap) -> Load:
 
 def spare(cap: SharedCap) -> Load:
     """Return the room that is neither promised nor held."""
-    return free(cap).minus(cap.promised).minus(cap.held)
+    limit, used, promised, held = cap.limit, cap.used, cap.promised, cap.held
+    return Load(
+        limit[0] - used[0] - promised[0] - held[0],
+        limit[1] - used[1] - promised[1] - held[1],
+        limit[2] - used[2] - promised[2] - held[2],
+    )
 
 
 def room(cap: SharedCap, pool: PoolState, taken: Load = NO_LOAD) -> float:
     """Return how many machines the cap allows the pool, with those promised to it."""
     need, own_holds = pool.capped[cap], cap.holds.get(pool, 0)
+    promised = pool.promises.get(cap, 0)
     unpromised = unheld = inf  # in the pool's machines
     for part in cap.parts:
         if each := need[part]:
             left = cap.limit[part] - cap.used[part] - cap.promised[part] - taken[part]
+            if left < each and not promised:
+                return 0
             unpromised = min(unpromised, left // each)
             unheld = min(unheld, (left - cap.held[part]) // each + own_holds)
-    return max(0, pool.promises.get(cap, 0) + min(unpromised, max(0, unheld)))
+    return max(0, promised + min(unpromised, max(0, unheld)))
 
 
 def lacks(cap: SharedCap, pool: PoolState) -> list[int]:
@@ -135,6 +143,8 @@ def is_out_of_reach(state: State, cap: SharedCap, pool: PoolState) -> bool:
     """Whether the end of every job would still leave too little room, so a hold only wastes it."""
     if not cap.weighs:
         return False
+    if not state.callers:
+        return pool.capped[cap].exceeds(cap.limit)
     kept: dict[Machine, None] = {}
     for lease in (x for x in state.callers if state.pool_of(x).keys.get(x.key) is x):
         is_long = not state.wait_until(lease.created_at + LONG_LEASE, Wake.POOL, pool.spec.name)

@@ -26,9 +26,9 @@ class Load(NamedTuple):
     def fits(self, need: "Load") -> float:
         """Return how many times `need` fits in. It is negative if this is overdrawn."""
         count = inf
-        for have, each in zip(self, need, strict=True):
-            if each and have < inf:
-                count = min(count, have // each)
+        for part in (0, 1, 2):
+            if need[part] and self[part] < inf and (times := self[part] // need[part]) < count:
+                count = times
         return count
 
     def exceeds(self, limit: "Load") -> bool:

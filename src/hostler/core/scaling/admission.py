@@ -231,9 +231,9 @@ class _Jobs(_Requester):
 
     def _open(self) -> bool:
         """Open a lease in the best pool that has room, and return whether there was one."""
-        state, queue, rank = self.state, self.queue, self._next()
+        state, queue = self.state, self.queue
         failed = _failures(state, self.matching.targets(queue)) if len(queue.fits) > 1 else {}
-        labels = queue.jobs.at(len(queue.jobs) - self.waiting()).labels
+        position = len(queue.jobs) - self.waiting()
 
         def preference(target: Target) -> tuple[float, ...]:
             return failed.get(target[0], NEVER), *_preference(self.forge, target)
@@ -248,8 +248,8 @@ class _Jobs(_Requester):
         if failed and target[0] is not (last := max(failed, key=failed.__getitem__)):
             backoff.retried(state, last)
         if queue.shares_a_cap:
-            fairness.admitting(state, queue.fits, rank)
-        queue.turn = state.ids.serial()
+            fairness.admitting(state, queue.fits, fairness.of_job(queue, position))
+        queue.turn, labels = state.ids.serial(), queue.jobs.at(position).labels
         whose = f" in {queue.repo}" if queue.repo else ""
         reason = Reason.JOBS_QUEUED(
             count=queue.by_labels[labels],

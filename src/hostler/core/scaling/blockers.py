@@ -80,14 +80,14 @@ def of_pool(state: State, pool: PoolState) -> list[Blocker]:
 
     There are none if each has a machine coming.
     """
-    if not unserved(state, pool):
+    if not (waiting := unserved(state, pool)):
         return []
     found: list[Blocker] = []
     for forge in (state.forges[name] for name in pool.backlog):
         repos = dict.fromkeys(queue.repo for queue in forge.queues_of.get(pool, ()))
         refused = [each for repo in repos if (each := of_repo(state, forge, repo))]
         found += refused if len(refused) == len(repos) > 0 else of_requester(state, pool, forge)
-    if unserved(state, pool) > backlog.total(pool):
+    if waiting > backlog.total(pool):
         found += of_requester(state, pool, None)
     return sorted(dict.fromkeys(found), key=lambda blocker: blocker.kind.value)
 

@@ -9,6 +9,7 @@ it, and later jobs wait even if they would fit.
 
 from collections import Counter
 from collections.abc import Callable
+from math import inf
 
 from hostler.core.accounting import capacity, caps, mutations, removal
 from hostler.core.model.reasons import Reason
@@ -116,9 +117,10 @@ class FreedCapacity:
         state, provider = self._state, self._state.providers[name]
         if capacity.leaves_one(provider, pool) or name in pool.unread:
             return False
-        room = min(capacity.provider_room(provider, pool), capacity.pool_room(pool))
-        if room + self._machines[pool, name] >= capacity.creates_allowed(state, pool, name):
-            return False
+        if (allowed := capacity.creates_allowed(state, pool, name)) < inf:
+            room = min(capacity.provider_room(provider, pool), capacity.pool_room(pool))
+            if room + self._machines[pool, name] >= allowed:
+                return False
         return not (provider.cap and caps.is_out_of_reach(state, provider.cap, pool))
 
     def _free(self, pool: PoolState, over: list[SharedCap]) -> bool:
@@ -126,6 +128,8 @@ class FreedCapacity:
         if _is_behind(over, pool):
             return False
         while cap := _short_of(over, pool):
+            if not cap.unfilled:
+                return False
             short, unneeded = caps.lacks(cap, pool), removal.yieldable(self._state, cap, pool)
             helpful = (m for m in unneeded if any(caps.weight(cap, m.size)[n] for n in short))
             if (machine := next(helpful, None)) is None:
