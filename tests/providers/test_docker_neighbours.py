@@ -52,6 +52,23 @@ def wait_for(address):
     return f"for _ in $(seq 100); do wget -qO- http://{address}/ && break; sleep 0.1; done 2>&-"
 
 
+@on("docker")
+async def test_a_job_gets_a_network_of_its_own_only_if_it_has_services(box):
+    machine = await box.create(box.provider())
+    own = networks.name_for(machine.id)
+
+    def job(network, services):
+        relayed.call("POST", "/networks/create", {"Name": network})
+        files = {"Mounts": [{"Type": "volume", "Target": "/var/run/act"}]}
+        for host in (*[{}] * services, files):
+            made = box.start("sleep 60", through=relayed, NetworkMode=network, **host)
+        return set(relayed.call("GET", f"/containers/{made}/json")["NetworkSettings"]["Networks"])
+
+    with relay_of(box.engine, machine.id, "runner") as relayed:
+        assert job("GITEA-ACTIONS-TASK-1-network", services=0) == {own} == box.networks()
+        assert job("WORKFLOW-2", services=2) == {"WORKFLOW-2"}
+
+
 @on(*BOTH)
 async def test_a_machine_reaches_neither_another_nor_its_jobs_and_has_no_raw_socket(box):
     provider = box.provider()

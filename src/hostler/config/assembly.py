@@ -29,7 +29,7 @@ from hostler.core.spec import (
 from hostler.forges.port import AnyForge
 from hostler.guest import boot
 from hostler.guest.launch import Launch, Needs
-from hostler.guest.machine_profile import MachineProfile
+from hostler.guest.machine_profile import SHARED_ENGINE, MachineProfile
 from hostler.guest.scripts import exports
 from hostler.providers.clouds import without_login
 from hostler.providers.port import AnyProvider
@@ -298,6 +298,7 @@ def _pool_spec(config: Config, name: str, forges: Mapping[str, AnyForge], key: b
         labels=tuple(label.partition(":")[0] for label in pool.labels),
         menu_offers=_menu_offers(name, pool, [forges[forge] for forge in pool.forges]),
         grow_on_oom=pool.grow_on_oom,
+        shares_engine=pool.docker in SHARED_ENGINE,
         digest=digests.of_table(pool, key),
         dedicates=any(fences.dedicates(pool, forges[forge]) for forge in pool.forges),
     )

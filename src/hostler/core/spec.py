@@ -185,6 +185,7 @@ class PoolSpec:
     # For forges that must know each label beforehand: by shape label, then as in `offers`.
     menu_offers: Mapping[str, Mapping[str, Labels]] = field(default_factory=dict)
     grow_on_oom: bool = False
+    shares_engine: bool = False  # its jobs' containers are on the engine that makes its machines
 
     @property
     def lease_time_limit(self) -> float:

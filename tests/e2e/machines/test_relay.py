@@ -89,6 +89,13 @@ def test_in_runner_mode_a_job_has_its_own_things_and_the_machines_limits(guarded
     assert "/usr:/tools:ro" in shown[0]["HostConfig"]["Binds"]
 
 
+def test_a_runner_that_asks_about_the_engine_again_gets_the_last_answer(guarded, docker_engine):
+    # Of two pairs, the answer may grow too old within one.
+    first, second, third = (guarded.call("GET", "/info") for _ in range(3))
+    assert second["SystemTime"] in (first["SystemTime"], third["SystemTime"])
+    assert first["ID"] == docker_engine.call("GET", "/info")["ID"]
+
+
 @pytest.mark.parametrize("mode", ["runner", "host"])
 def test_a_container_cannot_ask_for_more_than_its_machine_has(docker_engine, mode):
     greedy = {"Memory": 2 * MEMORY, "MemorySwap": -1, "CpuQuota": 200_000, "PidsLimit": -1}

@@ -149,6 +149,8 @@ class PoolState:
     configured: bool = True  # false: it has left the config, and drains
     mode: PoolMode = PoolMode.ACTIVE
     level: WarmLevel = WarmLevel()
+    job_placed_at: float = -inf  # with the next, for `warm/refill.py`
+    pauses_refill: bool = False
     machines: dict[str, Machine] = field(default_factory=dict)
     supply: int = 0
     leaving: int = 0

@@ -9,7 +9,7 @@ from hostler.core.model.reasons import Reason
 from hostler.core.model.records import Job, Lease, Machine, MachineState, Runner, RunnerState
 from hostler.core.model.state import ForgeState, PoolState, State, Target
 from hostler.core.model.transitions import Trigger
-from hostler.core.warm import warm_target
+from hostler.core.warm import refill, warm_target
 
 
 def place(state: State, pool: PoolState) -> None:
@@ -74,6 +74,7 @@ def _hold(state: State, pool: PoolState, lease: Lease, machine: Machine) -> None
     if state.problems:
         backoff.clear(state, ProblemKind.LOST_BEFORE_USE(machine.subpool, machine.provider))
     if lease.forge:
+        refill.job_placed(state, pool)
         mutations.add_runner(state, _runner_for(state, pool, lease, machine))
 
 

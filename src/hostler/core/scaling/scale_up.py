@@ -11,7 +11,7 @@ from hostler.core.model.reasons import Reason
 from hostler.core.model.state import PoolState, ProviderState, State
 from hostler.core.model.structures import Wake
 from hostler.core.spec import Source
-from hostler.core.warm import warm_target
+from hostler.core.warm import refill, warm_target
 
 
 def scale_up(state: State, pool: PoolState) -> int:
@@ -20,7 +20,7 @@ def scale_up(state: State, pool: PoolState) -> int:
     Return how many machines its suspended tier lacked, which is negative if it has too many.
     """
     warm_as_machines = warm_target.keeps_bare_machines(pool.spec)
-    short = capacity.shortfall(state, pool, pool.level.create if warm_as_machines else 0)
+    short = capacity.shortfall(state, pool, refill.target(state, pool) if warm_as_machines else 0)
     if short > 0 and pool.resumable and not state.stopping and not pool.paused:
         short = _resume(state, pool, short)
     to_suspend = warm_target.suspended_target(state, pool) - len(pool.parked)

@@ -4,5 +4,5 @@
 `WarmLevel`, which the passes in `scaling/` then meet. A spare slot is a bare machine by default, or
 a listening runner where the pool asks for that or has no guest. `forecast/` is used only by pools
 that set `wait_cost`. `announced.py` keeps the jobs that forges show before they are queued, and
-`next_stage.py` keeps machines ready for them.
+`next_stage.py` keeps machines ready for them. `refill.py` says when a used spare is replaced.
 """

@@ -22,11 +22,12 @@ class Containers {
     this.mounts = (machine?.Mounts ?? []).sort((a, b) => b.Destination.length - a.Destination.length);
     const networks = Object.entries(machine?.NetworkSettings.Networks ?? {});
     this.network = networks.find(([, each]) => each.IPAddress)?.[0];
+    this.replacesDefault = Boolean(this.network) && !DEFAULT_NETWORKS.includes(this.network);
   }
 
   // Change the body of a create, if it names the engine's default network or none.
   place(body) {
-    if (!this.network || DEFAULT_NETWORKS.includes(this.network)) return;
+    if (!this.replacesDefault) return;
     const host = (body.HostConfig ??= {}), endpoints = body.NetworkingConfig?.EndpointsConfig ?? {};
     for (const name of DEFAULT_NETWORKS.filter((each) => each in endpoints)) {
       endpoints[this.network] = endpoints[name];

@@ -17,16 +17,20 @@ async function readAll(stream) {
   return Buffer.concat(pieces).toString();
 }
 
-// The answer's text, or null if the engine refuses.
-async function call(method, path, body, signal) {
+async function ask(method, path, body, signal) {
   const headers = { "content-type": "application/json" };
   const reply = await new Promise((resolve, reject) =>
     http.request({ ...engine, method, path, headers, signal, agent: false }, resolve)
       .on("error", reject).end(body && JSON.stringify(body)));
-  const text = await readAll(reply);
-  return reply.statusCode < 300 ? text : null;
+  return { status: reply.statusCode, text: await readAll(reply) };
+}
+
+// The answer's text, or null if the engine refuses.
+async function call(...request) {
+  const { status, text } = await ask(...request);
+  return status < 300 ? text : null;
 }
 
 const read = async (path) => JSON.parse(await call("GET", path));
 
-module.exports = { call, engine, read, readAll };
+module.exports = { ask, call, engine, read, readAll };

@@ -4,41 +4,50 @@
 //   clean MACHINE SLOT                          remove what was made through that slot's sockets
 //
 // containers.js and limits.js say what happens to containers, and guard.js what "runner" refuses.
-// usage.js measures them, in the files COUNTS.0, COUNTS.1 and so on.
+// usage.js measures them, in the files COUNTS.0, COUNTS.1 and so on. networks.js makes networks.
 "use strict";
 const fs = require("fs"), http = require("http"), net = require("net");
-const { Readable } = require("stream");
-const { setTimeout: sleep } = require("timers/promises");
 const { Containers } = require("./containers.js");
-const { call, engine, read, readAll } = require("./engine.js");
+const { ask, call, engine, read, readAll } = require("./engine.js");
 const { guard } = require("./guard.js");
 const { limit } = require("./limits.js");
 const loopback = require("./loopback.js");
 const { holdTogether, lastWords } = require("./memory.js");
+const networks = require("./networks.js");
 const usage = require("./usage.js");
 
 const [verb, machine, number, directory, mode, counts] = process.argv.slice(2);
 const CREATE = /^(?:\/v[\d.]+)?\/(containers|networks|volumes)\/create(?:\?|$)/;
 const START = /^(?:\/v[\d.]+)?\/containers\/([^/]+)\/start(?:\?|$)/;
 const END = /^(?:POST|DELETE) (?:\/v[\d.]+)?\/containers\/([^/?]+)(?:\/stop|\/kill)?(?:\?|$)/;
-const NO_SUBNET = /address pool|free subnet/; // Docker has about 30, and each job takes one
-const SUBNET_TIMEOUT = 30 * 60_000;
+const INFO = /^GET (?:\/v[\d.]+)?\/info$/;
+const INFO_AGE = 10_000;
 const marks = (slot) => ({ "hostler.left-by": machine, "hostler.slot": String(slot) });
 let containers;
+const infos = new Map(); // the engine's recent answers, by path
 
 async function forward(request, response, client) {
   const { method, url: path, headers } = request;
+  if (mode === "runner" && INFO.test(`${method} ${path}`)) return answer(response, await info(path));
   const [, kind] = (method === "POST" && CREATE.exec(path)) || [];
   const [, started] = (method === "POST" && START.exec(path)) || [];
+  const gone = new AbortController();
+  response.on("close", () => gone.abort());
   let body;
   if (kind) {
     const wanted = JSON.parse((await readAll(request)) || "{}");
     wanted.Labels = { ...wanted.Labels, ...client.marks };
-    if (kind === "containers") containers.place(wanted);
-    if (kind === "containers" && mode === "runner") await guard(wanted, containers.machine);
-    const name = new URLSearchParams(path.split("?")[1]).get("name") ?? "";
-    if (kind === "containers") containers.adapt(wanted, name, client);
-    if (kind === "containers" && containers.machine) limit(wanted, containers.machine.HostConfig);
+    if (kind === "networks") {
+      const mayDefer = mode === "runner" && containers.replacesDefault;
+      return answer(response, await networks.create(path, wanted, gone.signal, mayDefer));
+    }
+    if (kind === "containers") {
+      await networks.provide(wanted, gone.signal);
+      containers.place(wanted);
+      if (mode === "runner") await guard(wanted, containers.machine);
+      containers.adapt(wanted, new URLSearchParams(path.split("?")[1]).get("name") ?? "", client);
+      if (containers.machine) limit(wanted, containers.machine.HostConfig);
+    }
     body = Buffer.from(JSON.stringify(wanted));
     delete headers["transfer-encoding"];
     headers["content-length"] = body.length;
@@ -49,14 +58,11 @@ async function forward(request, response, client) {
   if (ended && !kind) await usage.ending(ended, client);
   // Told to close, the engine may do so before the request's end is sent, and its answer is lost.
   headers.connection = "keep-alive";
-  const gone = new AbortController();
-  response.on("close", () => gone.abort());
-  const send = () => new Promise((resolve, reject) => {
+  const reply = await new Promise((resolve, reject) => {
     const options = { ...engine, method, path, headers, agent: false, signal: gone.signal };
     const onward = http.request(options, resolve).on("error", reject);
     body ? onward.end(body) : request.pipe(onward);
   });
-  const reply = await (kind === "networks" ? onceASubnetIsFree(send) : send());
   reply.on("error", () => response.destroy());
   if (started) measure();
   if (started && containers.machine) holdTogether(machine, containers.machine.HostConfig);
@@ -68,15 +74,18 @@ async function forward(request, response, client) {
   reply.pipe(response);
 }
 
-// A job waits for another's network to go, rather than fail.
-async function onceASubnetIsFree(send) {
-  for (const end = Date.now() + SUBNET_TIMEOUT; ; await sleep(2000)) {
-    const reply = await send(), said = await readAll(reply);
-    if (reply.statusCode < 400 || !NO_SUBNET.test(said) || Date.now() > end) {
-      const { statusCode, headers } = reply;
-      return Object.assign(Readable.from([said]), { statusCode, headers });
-    }
-  }
+// A runner asks for this at every step, and the engine starts three programs to answer.
+async function info(path) {
+  if (infos.has(path)) return infos.get(path);
+  const said = await ask("GET", path);
+  if (said.status !== 200) return said;
+  infos.set(path, said);
+  setTimeout(() => infos.delete(path), INFO_AGE);
+  return said;
+}
+
+function answer(response, { status, text }) {
+  response.writeHead(status, { "content-type": "application/json" }).end(text);
 }
 
 // Attach, exec and BuildKit take the connection over, and may close one direction alone.
@@ -93,10 +102,8 @@ function tunnel(request, client, head) {
 
 function listen(client) {
   const server = http.createServer((request, response) =>
-    forward(request, response, client).catch((error) => {
-      response.writeHead(400, { "content-type": "application/json" });
-      response.end(JSON.stringify({ message: `hostler: ${error.message}` }));
-    }));
+    forward(request, response, client).catch((error) =>
+      answer(response, { status: 400, text: JSON.stringify({ message: `hostler: ${error.message}` }) })));
   // A build's context can take long, and a client keeps a connection for as long as it likes.
   server.requestTimeout = server.keepAliveTimeout = server.headersTimeout = 0;
   fs.rmSync(client.socket, { force: true });
