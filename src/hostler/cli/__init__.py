@@ -8,6 +8,7 @@ A command reports a failure by raising `HostlerError`. The group prints it, and 
 `ConfigError` and 1 for any other.
 """
 
+import gc
 import importlib
 
 import click
@@ -67,7 +68,12 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         signals.release(to_server=cmd_name == "run")
-        command: click.Command = importlib.import_module(f"hostler.cli.commands.{cmd_name}").command
+        gc.disable()  # imports leave little garbage, and looking for it takes a tenth of their time
+        try:
+            module = importlib.import_module(f"hostler.cli.commands.{cmd_name}")
+        finally:
+            gc.enable()
+        command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -29,7 +29,6 @@ from hostler.cli.support.terminal import run_to_completion
 from hostler.config import Config, load
 from hostler.explain.words import count
 from hostler.onboarding.config_builder import ConfigBuilder
-from hostler.onboarding.discovery import find_forge, place_state, prove
 from hostler.onboarding.options import StartOptions
 from hostler.runtime.gc_tuning import short_pauses
 from hostler.runtime.logs.formats import drain_log, log_to_stderr
@@ -92,6 +91,8 @@ def _check_usage(ctx: click.Context, flags: dict[str, Any]) -> None:
 
 def _without_file(options: StartOptions, logger: Logger) -> ConfigBuilder:
     """Build a config from the flags, by asking the forge and trying a machine."""
+    # It imports several adapters, for which a restart with a config should not wait.
+    from hostler.onboarding.discovery import find_forge, place_state, prove
 
     def say(message: str, *, warning: bool = False) -> None:
         logger.log("starting", message, logging.WARNING if warning else logging.INFO)
