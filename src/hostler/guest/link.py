@@ -14,6 +14,7 @@ LaterReply = Callable[[], Awaitable[bytes]]
 
 HEADROOM = 4  # a guest may take so many times its recent worst before it is overdue
 DECAY = 0.9  # of that worst time, with each poll
+TICKS = 500  # in the longest hold, on which polls are answered
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +116,7 @@ class Link:
         else:
             self._released_at = None
             held = self._held = asyncio.get_running_loop().create_future()
-            # Guests that came back together after a restart drift apart.
-            self._set_timer(self._timing.hold * random.uniform(0.8, 1), self.release)
+            self._set_timer(self._hold_time(), self.release)
             try:
                 await held
             finally:
@@ -138,6 +138,16 @@ class Link:
         self.release()
         if self._timer is not None:
             self._timer.cancel()
+
+    def _hold_time(self) -> float:
+        """Return how long to hold a poll.
+
+        It varies, so that guests which came back together after a restart drift apart. It ends on
+        a common tick, since one wake-up for several polls takes less CPU time than one for each.
+        """
+        hold, now = self._timing.hold, asyncio.get_running_loop().time()
+        time = hold * random.uniform(0.85, 1)
+        return time - (now + time) % (hold / TICKS)
 
     def _await_next_poll(self, within: float) -> None:
         self._released_at = asyncio.get_running_loop().time()
