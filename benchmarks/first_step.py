@@ -4,10 +4,12 @@ One real Gitea has an organisation for each contender, and they take turns. host
 By default that gives each job a container beside its machine, and with `--docker none` the job runs
 on its machine, as in a pool that is written by hand. The always-on runner is the same gitea-runner
 with its own defaults, and gives each job a container. A wait lasts from the request that dispatches
-the workflow to the time that the step itself reports, and jobs come at random moments.
+the workflow to the time that the step itself reports, and jobs come at random moments. In a chain
+it begins when Gitea's database shows that the first job has ended.
 
-hostler's polls slow down over a quiet spell. That is not waited out for each job: one contender has
-`poll` set to the pace at rest. The idle cost is that of a hostler that has seen no job.
+hostler's polls slow down over a quiet spell. That is not waited out for each job: two contenders
+have `poll` set to the pace at rest, and one of those gets a webhook. The idle cost is that of a
+hostler that has seen no job.
 
 It needs root, and what `make test-real` needs.
 """
@@ -16,15 +18,17 @@ import asyncio
 import json
 import os
 import random
+import sqlite3
 import statistics
 import subprocess
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AsyncExitStack, redirect_stdout
+from contextlib import AsyncExitStack, closing, redirect_stdout
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import pytest
@@ -32,6 +36,7 @@ from aiohttp import web
 
 from benchmarks import Result
 from hostler.forges.gitea.forge import Gitea, GiteaConfig
+from tests.e2e.project import HOOK_SECRET
 from tests.onboarding.support import sets
 from tests.real import programs
 from tests.real.act import GiteaRepo, commit, job
@@ -46,6 +51,9 @@ IDLE_FOR = 240
 SLOWEST_POLL = 6.0
 BACKED_OFF = 8.0  # by then an idle runner polls at its slowest
 AT_REST = sets(forge={"poll": GiteaConfig.model_fields["poll"].default})
+HOOKED = sets(forge={"webhook_secret": HOOK_SECRET})
+PRIVATE_HOOKS = "[webhook]\nALLOWED_HOST_LIST = private\n"
+SUCCEEDED, BLOCKED = 1, 7  # in Gitea's database
 ON_MACHINE = "--docker=none"
 ACCESS_LOG = """\
 logger.access.MODE = access
@@ -64,6 +72,13 @@ PARTS = {
 }
 
 
+class Wait(NamedTuple):
+    start: float
+    queued: float  # later than that only in a chain
+    end: float
+    busy: float  # the share of the host's CPU time that was used meanwhile
+
+
 def run(options):
     with ProcessPoolExecutor(1) as apart:  # it moves to a network of its own
         return apart.submit(measure, options.cases or CASES, options.rounds).result()
@@ -76,7 +91,7 @@ def measure(cases, rounds):
             tempfile.TemporaryFile("w") as logs,
             redirect_stdout(logs),
             running_host() as host,
-            running_gitea(binary=server, host=GATEWAY) as gitea,
+            running_gitea(PRIVATE_HOOKS, binary=server, host=GATEWAY) as gitea,
         ):
             return [
                 r for case in cases for r in asyncio.run(_case(case, rounds, gitea, runner, host))
@@ -94,7 +109,7 @@ class Bench:
     def __init__(self, stack, gitea, runner, host):
         self.stack, self.gitea, self.runner, self.host = stack, gitea, runner, host
         self.mirror = Mirror()
-        self.told = defaultdict(list)  # the times that steps have reported, by word
+        self.told = []  # the times that steps have reported
 
     async def open(self):
         self.mirror.url = await self.stack.enter_async_context(serving(self.mirror.serve))
@@ -102,22 +117,19 @@ class Bench:
         return self
 
     async def _hear(self, request):
-        word, _, at = request.match_info["path"].partition("/")
-        self.told[word].append(float(at))
+        self.told.append(float(request.match_info["path"]))
         return web.Response()
 
     def _new_repo(self):
-        def tell(word):
-            return f"curl -fsS {self.url}/{word}/$(date +%s.%N)"
-
+        tell = f"curl -fsS {self.url}/$(date +%s.%N)"
         repo = GiteaRepo(self.gitea, self.runner, self.host, self.mirror)
         legs = {"matrix": {"n": list(range(MATRIX))}}
         workflows = {
-            "one": {"only": job(tell("step"), LABEL)},
-            "matrix": {"leg": job(f"{tell('step')} && sleep 3", LABEL, strategy=legs)},
+            "one": {"only": job(tell, LABEL)},
+            "matrix": {"leg": job(f"{tell} && sleep 3", LABEL, strategy=legs)},
             "chain": {
-                "first": job(f"sleep $(shuf -i 4000-7000 -n 1)e-3 && {tell('end')}", LABEL),
-                "second": job(tell("step"), LABEL, needs=["first"]),
+                "first": job("sleep $(shuf -i 4000-7000 -n 1)e-3", LABEL),
+                "second": job(tell, LABEL, needs=["first"]),
             },
         }
         files = {
@@ -133,7 +145,11 @@ class Bench:
     async def hostler(self, *flags):
         repo, directory = self._new_repo(), self._directory()
         flags += (f"--scope=org:{repo.owner}", *sets(forge={"runner_mirror": self.mirror.url}))
-        flags += (f"--set=server.name={repo.owner}", f"--listen={free_port()}")
+        port = free_port()
+        flags += (f"--set=server.name={repo.owner}", f"--listen={port}")
+        if HOOKED[0] in flags:
+            url = f"http://{GATEWAY}:{port}/hooks/main"
+            self.gitea.add_webhook(f"org:{repo.owner}", url, HOOK_SECRET)
         started = one_line(self.host, directory, self.gitea.url, self.gitea.token, *flags)
         repo.hostler = await self.stack.enter_async_context(started)
         return repo
@@ -154,17 +170,31 @@ class Bench:
         return repo
 
     async def wait(self, repo, workflow, steps=1):
-        """Run a workflow to its end. Return when its last job's wait began, and when it ended."""
+        """Run a workflow to its end. Return its last job's wait."""
         await asyncio.sleep(random.uniform(1, 2))
         self.told.clear()
         route = f"/repos/{repo.name}/actions/workflows/{workflow}.yml/dispatches"
-        queued = time.time()
+        start = queued = time.time()
+        psutil.cpu_percent()
         await asyncio.to_thread(self.gitea.api, "POST", route, {"ref": "main"})
-        await until(lambda: len(self.told["step"]) == steps, "the steps", timeout=300, every=0.2)
+        if workflow == "chain":
+            start = await self._when("first", lambda status: status == SUCCEEDED)
+            queued = await self._when("second", lambda status: status != BLOCKED)
+        await until(lambda: len(self.told) == steps, "the steps", timeout=300, every=0.2)
+        busy = psutil.cpu_percent() / 100
         live = (f"org:{repo.owner}", "queued", "in_progress")
         await until(lambda: not self.gitea.jobs(*live), "the run's end", timeout=300, every=0.5)
         await asyncio.sleep(steps / 2)  # for its containers to be removed
-        return max(self.told["end"], default=queued), max(self.told["step"])
+        return Wait(start, queued, max(self.told), busy)
+
+    async def _when(self, name, condition):
+        """Return when the latest job of this name has such a status. The API would cost more."""
+        query = "SELECT status FROM action_run_job WHERE name = ? ORDER BY id DESC LIMIT 1"
+        with closing(sqlite3.connect(self.gitea.directory / "data/gitea.db")) as db:
+            await until(
+                lambda: condition(*db.execute(query, [name]).fetchone()), name, 300, every=0.02
+            )
+        return time.time()
 
     async def by_turns(self, repos, rounds, *workflow):
         """Return each contender's waits, after a first job that is not counted."""
@@ -184,6 +214,9 @@ class Bench:
         *ours, theirs = await self.by_turns([*repos, always_on], rounds, workflow, steps)
         load = f"{rounds} rounds, load {os.getloadavg()[1]:.1f}"
         results = [Result(f"{what}: the always-on runner", f"{_seconds(theirs)}; {load}")]
+        if workflow == "chain":
+            delay = statistics.mean(w.queued - w.start for own in (*ours, theirs) for w in own)
+            results.append(Result("  until Gitea queues it, for all", f"{delay:.2f} s"))
         for name, repo, waits in zip(contenders, repos, ours, strict=True):
             share = _mean(waits) / _mean(theirs)
             measured = f"{share:.2f} of that: {_seconds(waits)}"
@@ -194,19 +227,20 @@ class Bench:
 
 
 def _mean(waits):
-    return statistics.mean(end - start for start, end in waits)
+    return statistics.mean(wait.end - wait.start for wait in waits)
 
 
 def _seconds(waits):
-    each = [end - start for start, end in waits]
-    return f"{_mean(waits):.2f} s ({min(each):.2f} to {max(each):.2f})"
+    each = [wait.end - wait.start for wait in waits]
+    busy = statistics.mean(wait.busy for wait in waits)
+    return f"{_mean(waits):.2f} s ({min(each):.2f} to {max(each):.2f}), the host {busy:.0%} busy"
 
 
 def _parts(hostler, waits):
     """Return the mean time of each part of these waits."""
     logged = [(datetime.fromisoformat(e["time"]).timestamp(), e["kind"]) for e in hostler.logged()]
     spent = Counter()
-    for last, end in waits:
+    for _, last, end, _ in waits:
         # A warm pool makes its next machine meanwhile, which this job does not wait for.
         started = next(at for at, kind in logged if kind == "runner.starting" and at > last)
         for at, kind in logged:
@@ -219,7 +253,10 @@ def _parts(hostler, waits):
 
 def _contenders(*flags, at_rest=False):
     both = {"the job on its machine": (ON_MACHINE, *flags), "the job in a container": flags}
-    rested = {"the job on its machine, after a quiet spell": (ON_MACHINE, *flags, *AT_REST)}
+    rested = {
+        "in a container, after a quiet spell": (*flags, *AT_REST),
+        "the same, with a webhook": (*flags, *AT_REST, *HOOKED),
+    }
     return both | (rested if at_rest else {})
 
 
@@ -229,8 +266,7 @@ async def warm(bench, rounds):
 
 
 async def cold(bench, rounds):
-    contenders = _contenders(at_rest=True)
-    return await bench.compare("A cold container", 3 / 4, contenders, rounds or 20, "one")
+    return await bench.compare("A cold container", 3 / 4, _contenders(), rounds or 20, "one")
 
 
 async def matrix(bench, rounds):
@@ -239,7 +275,7 @@ async def matrix(bench, rounds):
 
 
 async def chain(bench, rounds):
-    what = "The second job of a chain, from the first one's last step"
+    what = "The second job of a chain, from the first one's end"
     return await bench.compare(what, 1 / 3, _contenders(), rounds or 10, "chain")
 
 
