@@ -148,3 +148,9 @@ def test_of_two_pools_that_fit_it_tunes_the_one_that_gets_the_jobs(hostler):
 
 def test_the_lines_say_that_they_replace_even_a_warm_table_that_keeps_no_spares():
     assert Setting("fixed").config("small", WarmSpec()).startswith("# In place of")
+
+
+def test_the_config_lines_keep_the_warm_keys_that_were_not_tuned():
+    kept = WarmSpec(min_suspended=2, run_weight=1, next_stage=4)
+    lines = Setting("wait_cost", wait_cost=5).config("small", kept).splitlines()
+    assert lines[2:] == ["wait_cost = 5", "min_suspended = 2", "next_stage = 4", "run_weight = 1"]

@@ -32,7 +32,7 @@ class Setting:
     wait_cost: float = 0.0
 
     def over(self, warm: WarmSpec) -> WarmSpec:
-        """Apply this setting to a pool's warm spec, keeping `listening` and `min_suspended`."""
+        """Put this setting in place of a warm spec's rule, schedules and `wait_cost`."""
         timetable = None
         if window := self.window:
             rule = WarmRule(window.min_idle, self.rule.idle_time, name="schedule 1")
@@ -68,6 +68,7 @@ class Setting:
         """
         keys = self.keys() + ["listening = true"] * warm.listening
         keys += [f"min_suspended = {warm.min_suspended}"] * bool(warm.min_suspended)
+        keys += [f"next_stage = {warm.next_stage}"] * bool(warm.next_stage)
         if self.wait_cost and warm.run_weight != WarmSpec().run_weight:
             keys.append(f"run_weight = {warm.run_weight:g}")
         entry = []
