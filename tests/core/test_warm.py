@@ -11,6 +11,7 @@ from hostler.core.reports import Demand, JobReport, JobState
 from hostler.core.spec import ForgeSpec, WarmRule
 from hostler.core.warm import announced
 from hostler.core.warm.forecast import odds, run_shares, runs
+from hostler.core.warm.forecast.background import Background
 from hostler.core.warm.forecast.stages import Outlook, Stage
 from tests.core.world import START, World, pool
 
@@ -81,12 +82,16 @@ def test_what_a_release_with_ten_minute_rates_had_learned_is_all_kept():
 
     old |= {key: learned[key] + [1.0] * 144 for key in ("arrivals", "seconds")}
     old |= {key: wider(learned[key]) for key in ("weights", "hits")}
+    old["weights"][3] = 0.25
     old["products"] = wider([wider(row) for row in learned["products"]], [0.0] * 12)
     world.stored["memo", "forecast/small"]["value"] = old
     world.restart()
     restored = world.state.forecast.pools["small"].background
     assert (restored.rhythm.arrivals, restored.bursts.seen) == (learned["arrivals"], old["bursts"])
     assert sum(learned["arrivals"]) > 0 and restored.blend.hits == learned["hits"]
+    fresh = Background(world.now)
+    fresh.load(old)
+    assert fresh.blend.weights[1] == learned["weights"][1] + 0.25
 
 
 def test_a_runs_first_jobs_are_one_burst_though_they_come_over_seconds():
@@ -311,6 +316,7 @@ def test_a_scheduled_run_is_expected_a_day_after_its_first_even_across_a_restart
     assert world.state.pools["small"].level.keep == 0
 
 
+@pytest.mark.slow
 def test_a_scheduled_runs_job_is_expected_though_another_runner_had_its_first():
     world = world_of()
     tell(world, 1, "b", JobState.QUEUED, "hosted", scheduled=True)
@@ -321,6 +327,7 @@ def test_a_scheduled_runs_job_is_expected_though_another_runner_had_its_first():
     assert target(world) == 1
 
 
+@pytest.mark.slow
 def test_renamed_blocked_jobs_get_no_spares_beside_those_of_their_stage():
     world = world_of(pool(wait_cost=10))
     history(world, 4)
@@ -357,6 +364,7 @@ def test_a_run_gets_no_more_spares_than_its_forge_lets_it_use(limit):
 
 
 @pytest.mark.parametrize(("repo", "spares"), [("acme/app", [3, 0]), ("acme/other", [0, 3])])
+@pytest.mark.slow
 def test_a_job_is_expected_only_in_a_pool_that_serves_its_repository(repo, spares):
     own = pool(wait_cost=3, repos=("acme/app",), fenced=frozenset(["main"]))
     world = world_of(own, pool("rest", labels=("linux", "big"), wait_cost=3))
@@ -374,6 +382,9 @@ def test_the_names_of_blocked_jobs_count_towards_the_history_that_is_kept(monkey
         if run == 4:
             world.restart()
     assert [name for name in memos(world) if name.startswith("run/")] == ["run/6", "run/7", "run/8"]
+    kept = world.state.forecast.runs
+    assert [len(each.starts) for each in kept.recurrences.values()] == [3]
+    assert len(kept._runs_with) == 1 + 3 * 9
 
 
 def test_one_run_with_a_huge_matrix_does_not_make_later_runs_boot_as_many():
@@ -392,3 +403,105 @@ def test_the_reason_stops_naming_blocked_jobs_once_they_are_queued():
     poll(world, 1, "b", "x")
     tell(world, 1, "x", JobState.QUEUED)
     assert target(world) == 1 and "blocked" not in world.state.pools["small"].level.reason
+
+
+def blocked_names(world):
+    return [job.name for run in world.state.announced.runs.values() for job in run.blocked.values()]
+
+
+def test_a_late_list_does_not_announce_jobs_that_are_already_queued_or_over():
+    world = world_of(pool())
+    tell(world, 1, "x", JobState.QUEUED)
+    tell(world, 1, "y", JobState.DONE)
+    poll(world, 1, "b", "xyz")
+    assert blocked_names(world) == ["z"]
+
+
+def test_a_job_that_a_scale_set_takes_back_is_not_announced():
+    world = world_of(pool())
+    poll(world, 1, "b", "x")
+    tell(world, 1, "y", JobState.BLOCKED, counted=True)
+    assert blocked_names(world) == ["x"]
+
+
+def test_a_job_that_two_forges_of_one_server_list_is_announced_once():
+    forges = [ForgeSpec(name, server="git", **QUIET) for name in ("main", "twin")]
+    world = World(pool(forges=("main", "twin")), forges=forges)
+    report = JobReport("7", JobState.BLOCKED, frozenset(["linux"]), run="1", name="x")
+    world.tell(*(e.JobsHinted(forge.name, (report,)) for forge in forges))
+    assert blocked_names(world) == ["x"]
+
+
+def test_only_so_many_blocked_jobs_of_a_run_are_kept(monkeypatch):
+    monkeypatch.setattr(announced, "MAX_BLOCKED", 2)
+    world = world_of(pool())
+    poll(world, 1, "b", "xyz")
+    assert blocked_names(world) == ["x", "y"]
+
+
+def test_blocked_jobs_get_spares_only_in_the_pool_that_fits_them():
+    world = world_of(pool(wait_cost=10), pool("gpu", labels=("gpu",), wait_cost=10))
+    poll(world, 1, "b", "xyz")
+    assert [each.level.create for each in world.state.pools.values()] == [3, 0]
+
+
+def test_at_a_low_price_only_the_first_matrix_of_the_blocked_jobs_gets_spares():
+    world = world_of(pool(wait_cost=2.5))
+    poll(world, 1, "b", ["test (1)", "test (2)", "package", "deploy"])
+    assert target(world) == 2
+
+
+def test_blocked_jobs_are_expected_afresh_when_a_job_that_waited_long_starts():
+    world = world_of(pool(wait_cost=20))
+    world.unanswered = (ReadDemand,)
+    poll(world, 1, "b", "xyz")
+    world.wait(3600)
+    assert target(world) == 0
+    tell(world, 1, "b", JobState.RUNNING, "hosted")
+    assert target(world) == 3
+
+
+def run_after(world, gaps, **more):
+    """Have a short run of one job, and one more after each gap."""
+    for run, gap in enumerate([0, *gaps]):
+        world.wait(gap)
+        tell(world, run, "x", JobState.QUEUED, **more)
+        tell(world, run, "x", JobState.DONE, **more)
+
+
+@pytest.mark.slow
+def test_a_weekly_schedule_is_expected_a_week_after_its_first_run():
+    world = world_of(pool(wait_cost=5))
+    run_after(world, [], scheduled=True)
+    world.wait(7 * 86400 - 5)
+    assert target(world) == 1
+
+
+@pytest.mark.parametrize(("gaps", "spares"), [((5, 3, 3, 3), 1), ((3, 3, 5, 3), 0)])
+@pytest.mark.slow
+def test_a_workflow_counts_as_scheduled_only_if_it_was_on_time_twice_in_a_row(gaps, spares):
+    world = world_of()
+    run_after(world, [hours * 3600 for hours in gaps])
+    world.wait(3 * 3600 - 5)
+    assert target(world) == spares
+
+
+@pytest.mark.slow
+def test_a_run_that_came_on_schedule_is_not_counted_among_the_unannounced_jobs():
+    world = world_of()
+    run_after(world, [3600] * 4, scheduled=True)
+    assert world.state.forecast.pools["small"].background.arrived == START + 3600
+
+
+@pytest.mark.slow
+def test_the_size_of_runs_outlives_a_restart():
+    world = world_of()
+    history(world, 4)
+    world.reconfigure(pool(wait_cost=4))
+    world.restart()
+    assert world.state.forecast.pools["small"].run_sizes.runs_a_job == pytest.approx(1 / 3)
+
+
+def test_a_waves_jobs_share_their_runs_wait_with_its_earlier_jobs():
+    wave = {0: 0.5, 4: 0.5}
+    assert [run_shares.of_waves([(wave, earlier)]) for earlier in (0, 6)] == [1 / 4, 1 / 10]

@@ -32,3 +32,17 @@ async def test_a_read_that_fails_fails_no_poll_and_is_not_repeated():
         blocked.begin([1], read)
         assert await blocked.take() == ()
     assert asked == [{1}]
+
+
+async def test_a_run_waits_for_its_read_while_too_many_others_are_under_way(monkeypatch):
+    monkeypatch.setattr(blocked_jobs, "AT_ONCE", 1)
+    blocked = BlockedJobs()
+
+    async def read(runs):
+        return sorted(runs)
+
+    blocked.begin([1], read)
+    blocked.begin([2], read)
+    assert await blocked.take() == (1,)
+    blocked.begin([1, 2], read)
+    assert await blocked.take() == (2,)

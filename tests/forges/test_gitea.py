@@ -28,7 +28,8 @@ async def test_blocked_jobs_are_listed_once_for_each_run_and_never_while_idle(fa
     server.queue(count=120, blocked=True)  # as behind an approval
     assert (await scene.forge.demand()).blocked == () and server.calls["jobs"] == 1
     stages = {"build": {"runs-on": "a"}, "test": {"runs-on": "b", "needs": ["build"]}}
-    build, test = server.run_workflow(stages, event="schedule")
+    build, test, caller = server.run_workflow(stages | {"call": stages["test"]}, event="schedule")
+    caller.labels = []
     demand = await scene.forge.demand()
     assert [(job.id, job.scheduled) for job in demand.jobs] == [(str(build.id), True)]
     assert [(job.id, job.labels) for job in demand.blocked] == [(str(test.id), {"b"})]

@@ -38,6 +38,16 @@ async def test_a_large_group_is_read_in_turn_within_the_budget(gitlab, forge, cl
     assert not any(read.queued_complete or read.running_complete for read in reads)
 
 
+async def test_blocked_jobs_are_not_read_while_polling_is_short_of_requests(
+    gitlab, forge, clock, projects
+):
+    job = gitlab.add_job(projects[-1].path, pipeline=9)
+    gitlab.add_job(projects[-1].path, pipeline=9, status="created")
+    reads = await poll(forge(requests_per_minute=24), clock, 16)
+    assert any(job.id in by_id(read) for read in reads)
+    assert not any(read.blocked for read in reads)
+
+
 async def test_a_job_that_ends_between_turns_is_still_reported_done(gitlab, forge, clock, projects):
     adapter, job = forge(requests_per_minute=24), gitlab.add_job(projects[-1].path)
     await poll(adapter, clock, 13)

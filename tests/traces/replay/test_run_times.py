@@ -1,6 +1,6 @@
 """The stages that are inferred from a trace, and each run's time from start to end."""
 
-from hostler.traces.replay.needs import infer
+from hostler.traces.replay.needs import infer, run_times
 from hostler.traces.replay.specs import one_pool
 from hostler.traces.trace_file import TraceJob
 from tests.traces.replay.traces import HOUR, MONDAY, in_order, play
@@ -56,3 +56,14 @@ def test_in_a_closed_loop_a_later_stage_comes_sooner_as_earlier_waits_shrink():
 def test_a_stage_whose_parent_never_runs_is_unserved_and_its_run_has_no_time():
     ledger = play(CHAIN, fleet=one_pool(0), closed_loop=True)
     assert (ledger.unserved, ledger.figures().mean_run_time_s) == (3, 0)
+
+
+def test_a_job_follows_the_last_of_its_parents_to_end_whichever_that_is():
+    jobs = in_order(run(0, ("a", 0, 50), ("b", 0, 100), ("join", 102, 10)))
+    assert run_times(jobs, infer(jobs), [500, 100, 10]) == {0: 512}
+    assert [m.created - MONDAY for m in play(jobs, closed_loop=True).machines] == [0, 0, 60 + 102]
+
+
+def test_jobs_of_one_name_that_overlap_are_a_matrix_and_not_a_rerun():
+    jobs = in_order(run(0, ("test", 0, 100), ("test", 5, 100)))
+    assert [needs.run for needs in infer(jobs)] == [0, 0]
