@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from tests import services
-from tests.support import TOOLS
+from tests.support import SHORT_WAITS, TOOLS
 
 gc.set_threshold(100_000)  # with so many modules loaded, collecting is a large part of a run
 
@@ -44,6 +44,13 @@ def states_of_the_tests_own(tmp_path_factory):
     os.environ.pop("STATE_DIRECTORY", None)
     os.environ.pop("HOSTLER_URL", None)
     os.environ["HOSTLER_CONFIG"] = "hostler.toml"  # never one that is installed on this host
+
+
+@pytest.fixture
+def patient_polls(monkeypatch):
+    """What a poll returns, and the requests that it has made, then never depend on timing."""
+    for name in SHORT_WAITS:
+        monkeypatch.setattr(name, 90)
 
 
 def pytest_collection_modifyitems(items):

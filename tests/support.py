@@ -20,6 +20,23 @@ ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools"
 MEMORY = Path("/dev/shm")
 PORTS = range(15000, 30000, 2)  # below those that the kernel picks; a cache takes the next
+# After each of these a poll goes on without an answer, which a busy host can bring about.
+SHORT_WAITS = tuple(
+    f"hostler.forges.{name}"
+    for name in (
+        "act.lookups.LOOKUP_TIMEOUT",
+        "act.running_jobs.READ_TIMEOUT",
+        "blocked_jobs.PATIENCE",
+        "forgejo.endings.TIMEOUT",
+        "forgejo.forge.TRIES_TIMEOUT",
+        "forgejo.runs.TASK_TIMEOUT",
+        "gitea.endings.TIMEOUT",
+        "github.origins.POLL_WAITS",
+        "repo_reads.ROUND_TIMEOUT",
+        "repo_reads.STALLED_AFTER",
+        "repo_runners.LIST_TIMEOUT",
+    )
+)
 
 _given = set()
 

@@ -25,9 +25,18 @@ from hostler.adapters import Installation
 from hostler.config import assemble, load
 from hostler.core.reports import MachineRef
 from hostler.errors import AdapterError
-from tests.support import free_port, until
+from tests.support import SHORT_WAITS, free_port, until
 
 HOSTLER = (sys.executable, "-m", "hostler")
+# For a test of a job's workflow or origin, which a poll goes without if the forge is slow.
+_WAITS = f"""
+from unittest.mock import patch
+from hostler.cli import main
+for name in {SHORT_WAITS!r}:
+    patch(name, 90).start()
+main()
+"""
+WITH_PATIENT_POLLS = (sys.executable, "-c", _WAITS)
 TOKEN = "the-api-token-of-the-tests"
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from hostler.testing.fakes.act_runner import runner_program
 from hostler.testing.fakes.forgejo import FakeForgejo
+from tests.e2e.harness import WITH_PATIENT_POLLS
 from tests.e2e.project import MODES, PATIENT
 from tests.e2e.stage import QUICK, pull_the_plug
 
@@ -94,11 +95,12 @@ async def test_a_later_run_of_a_job_that_ran_out_of_memory_gets_more_and_others_
     box = docker_engine.provider_config(f"{stage.directory}:{stage.directory}", memory="96m")
     pool = {"shapes": {"ram": [0.5]}, "grow_on_oom": True, **PATIENT}
     async with hostler_for(provider=box, **pool) as hostler:
+        hostler.program = WITH_PATIENT_POLLS
         await hostler.start()
         first = forgejo.queue(run=f"{stage.held('first')}; {hog}")
         await hostler.until(lambda: hostler.logged("job.running"), "the job to be seen")
         stage.let_go()
         assert await ended(hostler, first) == ["failure"]
-        await hostler.until(lambda: hostler.logged("job.grown"), "it to grow", timeout=40)
+        await hostler.until(lambda: hostler.logged("job.grown"), "it to grow")
         later = [*forgejo.queue(run=hog, name="other"), *forgejo.queue(run=hog)]
         assert await ended(hostler, later) == ["failure", "success"]

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.e2e.harness import WITH_PATIENT_POLLS
 from tests.e2e.project import PATIENT
 
 pytestmark = pytest.mark.slow
@@ -21,7 +22,8 @@ async def test_each_job_is_charged_giteas_time_once_though_hostler_was_killed_me
         return (end - start).total_seconds()
 
     pool = PATIENT | {"max_machines": 2, "price": 3600}
-    async with project.hostler(pool=pool, server={"history": "1s"}) as hostler:
+    hostler = project.hostler(pool=pool, server={"history": "1s"}, program=WITH_PATIENT_POLLS)
+    async with hostler:
         await hostler.start()
         await project.push(4, held=True)
         await project.running(hostler, 2)

@@ -5,7 +5,8 @@ from tests.services.chromium import chromium  # noqa: F401
 
 
 @pytest.fixture
-async def scene(tmp_path, monkeypatch):
-    monkeypatch.setattr("hostler.explain.view.CONSOLE_TIMEOUT", 60)
+async def scene(tmp_path, monkeypatch, patient_polls):
+    for name in ("CONSOLE_TIMEOUT", "FORGE_TIMEOUT"):
+        monkeypatch.setattr(f"hostler.explain.view.{name}", 60)
     async with staged(tmp_path) as made:
         yield made

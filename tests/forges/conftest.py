@@ -5,7 +5,6 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from hostler.forges import blocked_jobs
 from hostler.testing.fakes.forgejo import FakeForgejo
 from hostler.testing.fakes.gitea import FakeGitea
 from hostler.testing.forge_conformance import Scene
@@ -16,9 +15,8 @@ collect_ignore = [] if os.environ.get("FORGEJO_SPEC") else ["test_forgejo_spec.p
 
 
 @pytest.fixture(autouse=True)
-def polls_wait_for_blocked_jobs(monkeypatch):
-    """So that what a poll returns, and the requests that it has made, never depend on timing."""
-    monkeypatch.setattr(blocked_jobs, "PATIENCE", None)
+def polls_are_patient(patient_polls):
+    """A test of one of those waits shortens that one."""
 
 
 @pytest.fixture

@@ -24,10 +24,3 @@ async def stage(github, clock, tmp_path):
     stage = Stage(github, clock, tmp_path)
     yield stage
     await stage.close()
-
-
-@pytest.fixture(autouse=True)
-def patient_polls(monkeypatch):
-    """A busy host must not make a repository count as slow."""
-    for name in ("STALLED_AFTER", "ROUND_TIMEOUT"):
-        monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

@@ -11,9 +11,8 @@ from tests.support import until
 
 
 @pytest.fixture
-def hooked(stage, monkeypatch):
+def hooked(stage):
     """Make an adapter that has only webhooks to find jobs by."""
-    monkeypatch.setattr("hostler.forges.github.origins.POLL_WAITS", 90)
 
     def make(view=SMALL):
         forge = stage.forge(view, scope="enterprise:megacorp")

@@ -79,10 +79,3 @@ def clock(monkeypatch):
     for module in ("rate_limits", "projects"):
         monkeypatch.setattr(f"hostler.forges.gitlab.{module}.time", clock)
     return clock
-
-
-@pytest.fixture(autouse=True)
-def patient_polls(monkeypatch):
-    """A busy host must not make a project count as slow."""
-    for name in ("STALLED_AFTER", "ROUND_TIMEOUT"):
-        monkeypatch.setattr(f"hostler.forges.repo_reads.{name}", 90)

@@ -12,6 +12,7 @@ from hostler.forges import history as export_result
 from hostler.forges.github import history as github_export
 from hostler.testing.fakes.github import FakeGitHub
 from hostler.traces.trace_file import read_trace
+from tests.e2e.harness import WITH_PATIENT_POLLS
 from tests.e2e.project import Project
 from tests.forges.github import schemas
 from tests.support import until
@@ -93,6 +94,7 @@ async def test_githubs_errors_and_limits_are_waited_out(export, monkeypatch):
     assert len(rows) == 9 and report["said"].count("spare GitHub's rate limit") == 1
 
 
+@pytest.mark.slow
 async def test_gitlab_dates_a_later_stage_from_when_it_was_queued(export, monkeypatch):
     monkeypatch.setattr("hostler.forges.gitlab.api.DEFAULT_RETRY_AFTER", 0.2)
     async with fakes.GitLab() as gitlab:
@@ -207,7 +209,7 @@ async def test_the_real_gitea_and_hostlers_own_history_tell_the_same_story(gitea
         "build": job | {"env": {"STAGE": "build"}},
         "test": job | {"env": {"STAGE": "test"}, "needs": "build"},
     }
-    async with project.hostler() as running:
+    async with project.hostler(program=WITH_PATIENT_POLLS) as running:
         await running.start()
         await asyncio.to_thread(gitea.push, project.repo, json.dumps({"on": "push", "jobs": jobs}))
         for number, stage in enumerate(("build", "test"), 1):
