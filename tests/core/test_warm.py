@@ -71,18 +71,18 @@ def test_what_was_learned_and_a_run_under_way_outlive_a_restart():
     assert target(world) == 3
 
 
-def test_what_a_release_with_ten_minute_rates_had_learned_is_all_kept():
+def test_what_a_release_with_more_signals_had_learned_is_kept():
     world = world_of()
     history(world, 4)
     learned = world.state.forecast.pools["small"].dump()
     old = {key: value for key, value in learned.items() if key not in ("saved", "run_sizes")}
 
     def wider(values, extra=0.0):
-        return [*values[:3], extra, *values[3:]]
+        return [*values[:3], extra, *values[3:], extra, extra]
 
     old |= {key: learned[key] + [1.0] * 144 for key in ("arrivals", "seconds")}
     old |= {key: wider(learned[key]) for key in ("weights", "hits")}
-    old["weights"][3] = 0.25
+    old["weights"][3], old["echoes"] = 0.25, [*learned["echoes"], 0.5, 0.5]
     old["products"] = wider([wider(row) for row in learned["products"]], [0.0] * 12)
     world.stored["memo", "forecast/small"]["value"] = old
     world.restart()

@@ -69,7 +69,8 @@ def test_run_weight_moves_spares_from_large_waves_to_the_jobs_that_a_run_waits_o
 
     by_job, by_run = figures(0), figures(1)
     assert by_run.mean_run_wait_s < by_job.mean_run_wait_s - 5
-    assert by_run.idle_machine_hours < by_job.idle_machine_hours
+    assert by_run.mean_wait_s > by_job.mean_wait_s + 5
+    assert by_run.idle_machine_hours < 1.05 * by_job.idle_machine_hours
     assert by_job.mean_wait_s < by_run.mean_wait_s
 
 

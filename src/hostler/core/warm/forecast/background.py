@@ -1,8 +1,7 @@
 """Predict the jobs that no run announces, from the weekly pattern and from recent activity.
 
 The arrival rate is a weighted sum of signals. Some are *seasons*, the usual rates for this time.
-The others are *echoes*: each arrival and each job's end adds to one, and it fades over its own time
-span.
+The others are *echoes*: each arrival adds to them, and each fades over its own time span.
 """
 
 from bisect import bisect_left
@@ -16,19 +15,15 @@ from hostler.core.warm.forecast.bursts import Bursts
 from hostler.core.warm.forecast.odds import HORIZONS, Prices, Tail
 from hostler.core.warm.forecast.rhythm import CELLS, DAY, HOUR, Rhythm
 
-# Each arrival, and each job's end, leaves an echo that fades over so many seconds.
-ARRIVAL_ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)
-END_ECHOES = (20.0, 600.0)
-ECHOES = ARRIVAL_ECHOES + END_ECHOES
+ECHOES = (10.0, 60.0, 300.0, 1800.0, 10800.0)  # the seconds over which they fade
 SEASONS = 4  # the rhythm's three rates, and the hour's scaled by how busy these days are
-FIRST_GUESS = (0.1, 0.2, 0.15, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1, 0.0, 0.0)
+FIRST_GUESS = (0.1, 0.2, 0.15, 0.15, 0.02, 0.05, 0.05, 0.1, 0.1)
 TREND = 3 * DAY
 TOGETHER = 0.5  # jobs within so many seconds are one arrival
-NOTICEABLE = 0.2  # as a change of the rate
 MIN_STEP = 10.0
 MIN_RATE = 1 / (365 * DAY)
-QUIET = 6 * HOUR  # with no event, after which it asks whether any spare can pay before the next
-ASLEEP_AFTER = 8 * DAY  # with no event. Every time of the week has then been quiet
+QUIET = 6 * HOUR  # with no arrival, after which it asks whether any spare can pay before the next
+ASLEEP_AFTER = 8 * DAY  # with no arrival. Every time of the week has then been quiet
 SAMPLES = 23  # of a long quiet. A prime, so that they fall on different times of the day
 
 
@@ -47,8 +42,6 @@ class Background:
         self.arrived = now - DAY
         self.offset = 0.0  # of the wall clock
         self._known: dict[float, Expected] = {}  # by lead
-        self._rate = self._unseen = 0.0  # at the last forecast, and added since
-        self._last_event_at = now
         self._dormant: dict[float, tuple[float, bool]] = {}  # by lead: when asked, and the answer
 
     def arrive(self, now: float, lead: float, run: Hashable) -> None:
@@ -62,25 +55,11 @@ class Background:
             weight = 1 / (1 + self.echoes[1] * ECHOES[1])
             self.rhythm.count(now + self.offset, weight)
             self.trend[0] += weight
-            for i, span in enumerate(ARRIVAL_ECHOES):
+            for i, span in enumerate(ECHOES):
                 self.echoes[i] += 1 / span
-            self.arrived = self.elevated_at = self._last_event_at = now
+            self.arrived = self.elevated_at = now
             self._known.clear()
         self.bursts.count(now, now, run)
-
-    def job_ended(self, now: float) -> bool:
-        """Count a job's end, and return whether that changes the rate noticeably."""
-        self._watch(now, to_the_end=now - self.watched >= MIN_STEP)
-        self.elevated_at, more = now, 0.0
-        for i, span in enumerate(END_ECHOES, start=len(ARRIVAL_ECHOES)):
-            self.echoes[i] += 1 / span
-            more += self.blend.weights[SEASONS + i] / span
-        self._unseen += more
-        if self._unseen <= NOTICEABLE * self._rate:
-            return False
-        self._last_event_at = now
-        self._known.clear()
-        return True
 
     def expected(self, now: float, prices: Prices, step: float) -> Expected:
         """Return the chances of jobs. `prices` are those of the jobs that weigh most."""
@@ -90,16 +69,15 @@ class Background:
             self._watch(now, to_the_end=False)
             self.bursts.close(now)
             expected = self._expected(now, self._seasons(now + lead), [h * lead for h in HORIZONS])
-            self._rate, self._unseen = expected[1] / lead, 0.0
             sizes, shares = self.bursts.tail(expected[1])
             tails = [_scaled(sizes, -expm1(-arrivals), prices.negligible) for arrivals in expected]
-            faded = now + max(step, (now - self._last_event_at) / 2) - 1e-3
+            faded = now + max(step, (now - self.elevated_at) / 2) - 1e-3
             good_until = min(faded, self._hour_end(now + lead) - lead - 1e-4)
             known = self._known[lead] = Expected(tails, shares, good_until)
         return Expected([[] for _ in HORIZONS], [], inf) if self._is_dormant(now, prices) else known
 
     def _is_dormant(self, now: float, prices: Prices) -> bool:
-        """Whether no spare is worth keeping until a job comes or ends.
+        """Whether no spare is worth keeping until a job comes.
 
         So it is after a quiet week, or if even the week's busiest time is far from worth one.
         """
@@ -197,7 +175,7 @@ class Background:
     def load(self, dumped: dict[str, Any]) -> None:
         """Restore what was learned. The time since does not count as quiet, as nobody watched."""
         if len(dumped.get("arrivals", ())) > CELLS:
-            dumped = _without_ten_minute_rates(dumped)
+            dumped = _without_deleted_signals(dumped)
         lessons = {name: values for name, values in self._parameters().items() if name in dumped}
         if all(len(dumped[name]) == len(values) for name, values in lessons.items()):
             for name, values in lessons.items():
@@ -208,11 +186,15 @@ class Background:
             ]
 
 
-def _without_ten_minute_rates(dumped: dict[str, Any]) -> dict[str, Any]:
-    """Migrate what earlier releases stored. Their fourth signal is folded into the hour's."""
+def _without_deleted_signals(dumped: dict[str, Any]) -> dict[str, Any]:
+    """Migrate what earlier releases stored.
+
+    Their fourth signal, a rate for each ten minutes, is folded into the hour's. Their last two, the
+    echoes of jobs' ends, are dropped.
+    """
 
     def others(values: list[Any]) -> list[Any]:
-        return values[:3] + values[4:]
+        return values[:3] + values[4:-2]
 
     weights = others(dumped["weights"])
     weights[1] += dumped["weights"][3]
@@ -220,6 +202,7 @@ def _without_ten_minute_rates(dumped: dict[str, Any]) -> dict[str, Any]:
         "arrivals": dumped["arrivals"][:CELLS],
         "seconds": dumped["seconds"][:CELLS],
         "weights": weights,
+        "echoes": dumped["echoes"][:-2],
         "hits": others(dumped["hits"]),
         "products": [others(row) for row in others(dumped["products"])],
     }

@@ -243,9 +243,6 @@ def _job_ended(state: State, forecast: ForecastState, job: Job) -> None:
     if run is not None and run.waits_for(job):
         forecast.runs.end(run, job, state.now)
         _run_moved(state, forecast, run)
-    forecaster = forecast.pools.get(forecast.pool_for(job.forge, job.repo, job.labels))
-    if forecaster and job.started_at is not None and forecaster.background.job_ended(state.now):
-        _look(state, forecaster, steps=1)
 
 
 def _run_moved(state: State, forecast: ForecastState, run: Run) -> None:
