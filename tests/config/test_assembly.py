@@ -80,7 +80,7 @@ def test_every_field_of_the_spec_has_a_key_or_is_derived():
         "calls_home",
         "agentless_confirmation",
     }
-    derived |= {"own_timeouts", "fenced", "dedicates"}
+    derived |= {"own_timeouts", "fenced", "dedicates", "shares_engine"}
     assert {field.name for field in fields(PoolSpec)} - derived <= set(PoolConfig.model_fields)
 
 
