@@ -235,6 +235,12 @@ def poll(world, run, queued="", blocked=""):
     world.tell(e.DemandRead("main", world.clock.now, demand))
 
 
+def test_runs_are_not_indexed_while_nothing_asks_about_them():
+    world = world_of(pool())
+    tell(world, 1, "b", JobState.QUEUED)
+    assert world.state.jobs and world.state.announced is None
+
+
 def test_the_announced_jobs_of_a_run_are_known_with_no_forecast_and_are_not_demand():
     world = world_of(pool())
     poll(world, 1, "b", "xy")
@@ -406,7 +412,8 @@ def test_the_reason_stops_naming_blocked_jobs_once_they_are_queued():
 
 
 def blocked_names(world):
-    return [job.name for run in world.state.announced.runs.values() for job in run.blocked.values()]
+    runs = announced.blocked_runs(world.state)
+    return [job.name for run, _ in runs for job in run.blocked.values()]
 
 
 def test_a_late_list_does_not_announce_jobs_that_are_already_queued_or_over():

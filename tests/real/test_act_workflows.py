@@ -25,7 +25,9 @@ def start(repo, directory, *flags, at=GATEWAY):
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 @pytest.mark.parametrize("forge", ["gitea-1.25-sqlite", "forgejo"])
-async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(new_repo, tmp_path):
+async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(
+    new_repo, engine, tmp_path
+):
     repo = new_repo()
     grasping = {"image": BUSYBOX_IMAGE, "options": "--privileged --pid=host -v /:/host"}
     jobs = ordinary_jobs(LABEL, "web") | {
@@ -44,7 +46,8 @@ async def test_with_no_flag_all_but_the_build_passes_and_no_job_gets_the_host(ne
             "grasping": "failure",
         }
         assert "Is the docker daemon running?" in await repo.log("image")
-        assert "It waited" in await page_linked_in(await repo.log("image"), "image</h1>")
+        if engine == "docker":  # on Podman, hostler's address here is one for machines alone
+            assert "It waited" in await page_linked_in(await repo.log("image"), "image</h1>")
         assert await caches.entries(hostler) == {(repo.name, "refs/heads/main", "deps")}
         await hostler.drained()
         assert hostler.warnings() == [] and await repo.registrations() == []

@@ -2,7 +2,8 @@
 
 A job is *announced* while its forge shows it as blocked, as on `needs`. That is a hint and never
 demand: the job may be skipped, no forge says which jobs it waits for, and a poll lists it only
-once, when its run is new. This index is kept for every pool, and decides nothing.
+once, when its run is new. This index decides nothing. It is built at its first use, since it takes
+memory for every job.
 """
 
 from collections import OrderedDict
@@ -79,9 +80,9 @@ def blocked_runs(state: State) -> list[tuple[LiveRun, Job]]:
 
 def job_moved(state: State, job: Job) -> None:
     """Follow a job's change of state."""
-    index = _index(state)
-    index.tidy(state.now)
-    index.place(job, state.now)
+    if index := state.announced:
+        index.tidy(state.now)
+        index.place(job, state.now)
 
 
 def listed(state: State, forge: ForgeState, reports: Iterable[JobReport]) -> list[Job]:

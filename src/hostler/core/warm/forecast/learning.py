@@ -52,7 +52,7 @@ class ForecastState:
         self.runs.tidy(state.now)
         announcers: list[tuple[str, Announcer]] = [(r.forge, r) for r in self.runs.open.values()]
         announcers += [(key[0], each) for key, each in self.runs.recurrences.items()]
-        for live, job in announced.blocked_runs(state):
+        for live, job in announced.blocked_runs(state) if self.pools else ():
             if (run := self.runs.find(job)) and (new_jobs := self.runs.note_blocked(run, live)):
                 announcers.append((run.forge, new_jobs))
         for forge, announcer in announcers:
