@@ -1,6 +1,7 @@
 import gc
 import os
 import pkgutil
+import re
 import signal
 
 import pytest
@@ -16,6 +17,7 @@ pytest_plugins = [f"tests.services.{m.name}" for m in pkgutil.iter_modules(servi
 
 # The folders whose files take minutes each.
 LONGEST = ("deploying", "kubernetes", "openstack", "sim")
+ALL_SLOW = re.compile(r"^pytestmark = .*pytest\.mark\.slow", re.MULTILINE)
 
 settings.register_profile(
     "seeded",
@@ -51,6 +53,13 @@ def patient_polls(monkeypatch):
     """What a poll returns, and the requests that it has made, then never depend on timing."""
     for name in SHORT_WAITS:
         monkeypatch.setattr(name, 90)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Each worker of the fast tests would spend a second on files that have only slow ones."""
+    if config.option.markexpr == "not slow" and collection_path.match("test_*.py"):
+        return bool(ALL_SLOW.search(collection_path.read_text())) or None
+    return None
 
 
 def pytest_collection_modifyitems(items):
