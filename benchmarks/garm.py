@@ -29,12 +29,12 @@ from tests.services.gitea import running_gitea
 from tests.support import free_port, until
 
 ROUNDS = 5
-TARGETS = {1: (10, "a tenth"), 100: (3, "a third")}
+TARGETS = {1: (30, "a thirtieth"), 100: (3, "a third")}
 PROVIDER = """#!/bin/sh
 PATH=/usr/bin:/bin
 case $GARM_COMMAND in
 CreateInstance)
-  date +%s.%N >>"$GARM_PROVIDER_CONFIG_FILE"
+  date +%s.%N >>"${GARM_PROVIDER_CONFIG_FILE%/*}/creates"
   name=$(grep -o '"name": *"[^"]*"' | head -n 1 | cut -d '"' -f 4)
   printf '{"provider_id":"%s","name":"%s","os_type":"linux","status":"running"}' "$name" "$name" ;;
 ListInstances) echo '[]' ;;
@@ -65,6 +65,7 @@ async def one_round(gitea, scaler, count, rest):
         project = Timed(gitea, Path(directory))
         project.scope = f"org:{project.owner}"  # of the webhook
         (project.directory / "creates").touch()
+        (project.directory / "settings").touch()  # a change of it would mean another account
         (project.directory / "provider").write_text(PROVIDER)
         (project.directory / "provider").chmod(0o755)
         project.add_workflows(1, jobs=count)
@@ -81,7 +82,7 @@ async def ours(project):
     provider = {
         "kind": "garm",
         "executable": project.directory / "provider",
-        "config_file": project.directory / "creates",
+        "config_file": project.directory / "settings",
         "image": "any",
         "flavor": "any",
     }
@@ -95,7 +96,7 @@ async def ours(project):
 @asynccontextmanager
 async def garm(project, binary):
     home, port = project.directory, free_port()
-    external = {"provider_executable": f"{home}/provider", "config_file": f"{home}/creates"}
+    external = {"provider_executable": f"{home}/provider", "config_file": f"{home}/settings"}
     config = {
         "jwt_auth": {"secret": ")9gk_4A6KrXz9D2u-for-a-benchmark", "time_to_live": "24h"},
         "apiserver": {"bind": "127.0.0.1", "port": port},
