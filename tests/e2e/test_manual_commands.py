@@ -138,6 +138,7 @@ async def test_every_other_line_succeeds_after_a_job_and_a_failure(project):
             "jobs.csv ": "jobs.csv.gz ",
             "--learn 7d": "--learn 0s",
             "--seeds 1000": "--seeds 2",
+            "--seeds 100": "--seeds 2",
             "make test": "make --version",
         }
         for line in OTHERS:

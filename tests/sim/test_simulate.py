@@ -53,6 +53,11 @@ def test_the_checkers_raise_no_false_alarm(seed):
 
 
 @pytest.mark.slow
+def test_a_run_whose_blocked_jobs_are_taken_up_again_is_stored():
+    assert run_seed(40000069).failure is None
+
+
+@pytest.mark.slow
 def test_a_fault_scale_brings_more_faults():
     def faults(*flags):
         printed = CliRunner().invoke(main, ["simulate", "--seeds=3", "--json", *flags]).output

@@ -54,6 +54,7 @@ class ForecastState:
         announcers += [(key[0], each) for key, each in self.runs.recurrences.items()]
         for live, job in announced.blocked_runs(state) if self.pools else ():
             if (run := self.runs.find(job)) and (new_jobs := self.runs.note_blocked(run, live)):
+                state.save(run.memo)
                 announcers.append((run.forge, new_jobs))
         for forge, announcer in announcers:
             for forecaster in self.by_forge.get(forge, ()):
