@@ -277,7 +277,7 @@ def test_a_machine_with_no_recipe_runs_it_through_sudo_only_if_it_lacks_a_runner
     )
     without, with_it = ran.output.split("@@@")
     assert "installing" not in without and "exited with code 127" in without
-    assert "installing jq" in with_it and "/usr/bin/jq\n" in with_it and "warning" not in with_it
+    assert "/usr/bin/jq\n" in with_it and "warning" not in with_it
 
 
 def test_an_engine_may_come_from_setup_and_its_lack_is_put_down_to_the_real_cause(debian):

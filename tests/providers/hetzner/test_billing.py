@@ -120,8 +120,10 @@ async def test_three_gitea_jobs_get_a_clean_machine_each_for_one_paid_hour(
         assert len({body["user_data"] for body in (cloud.bodies | cloud.rebuilds).values()}) == 4
 
         async def ready():
-            cloud.settle()  # its power-on, which locks the server
-            return [m for m in (await hostler.status())["machines"] if m["state"] == "ready"]
+            cloud.settle()  # its power-on locks the server, and here may follow the guest's call
+            is_on = [server["status"] for server in cloud.servers] == ["running"]
+            machines = (await hostler.status())["machines"]
+            return is_on and [m for m in machines if m["state"] == "ready"]
 
         await hostler.until(ready, "the last rebuild")
         assert len(cloud.servers) == 1 and hostler.warnings() == []
